@@ -1,0 +1,1 @@
+//! The simulator and test programs behind the `keyway` command.

@@ -1,0 +1,1 @@
+//! Runs keyway on a host.

@@ -1,0 +1,2 @@
+//! An RDMA stack for firmware and hosts.
+#![no_std]
