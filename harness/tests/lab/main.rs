@@ -1,0 +1,4 @@
+//! Tests against real Linux peers. docs/testing.md says how to run and write them.
+
+mod lab_itself;
+mod support;
