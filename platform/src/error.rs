@@ -1,0 +1,25 @@
+//! What can go wrong on a host.
+
+use std::io;
+
+use keyway::CloseReason;
+
+/// Why a host could not do what it was asked.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The NIC refused.
+    #[error(transparent)]
+    Nic(#[from] keyway::Error),
+    /// A connection did not come up.
+    #[error("no connection: {0}")]
+    NotConnected(CloseReason),
+    /// The operating system refused.
+    #[error("{what}: {source}")]
+    Io {
+        /// What failed, and what may mend it.
+        what: String,
+        /// The system's own word.
+        source: io::Error,
+    },
+}

@@ -1,0 +1,212 @@
+//! What the transitions of a queue pair take, in real units.
+
+use core::net::IpAddr;
+use core::time::Duration;
+
+use crate::wire::roce::{Envelope, RnrCode, TimeoutCode};
+use crate::{Error, Limit, Mtu, Psn, Qpn};
+
+/// The way to the peer's queue pair, and where its packets start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Path {
+    /// The peer's address.
+    pub peer: IpAddr,
+    /// The peer's queue pair.
+    pub peer_qpn: Qpn,
+    /// The first PSN that the peer will send.
+    pub receive_psn: Psn,
+    /// The path MTU, which must be the same at both ends.
+    pub mtu: Mtu,
+    /// What goes in the IP header.
+    pub marking: Marking,
+}
+
+impl Path {
+    /// A path with the default [`Marking`].
+    pub const fn new(peer: IpAddr, peer_qpn: Qpn, receive_psn: Psn, mtu: Mtu) -> Self {
+        Self { peer, peer_qpn, receive_psn, mtu, marking: Marking::DEFAULT }
+    }
+}
+
+/// How a path's packets are marked for the network.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub struct Marking {
+    /// The IP traffic class: DSCP in the top six bits, ECN in the low two.
+    pub traffic_class: u8,
+    /// The service level, at most 15. On a VLAN its low three bits are the priority.
+    pub service_level: u8,
+    /// The IPv4 TTL or IPv6 hop limit.
+    pub hop_limit: u8,
+}
+
+impl Marking {
+    /// Best effort, with a hop limit of 64.
+    pub const DEFAULT: Self =
+        Self { traffic_class: 0, service_level: 0, hop_limit: Envelope::DEFAULT_HOP_LIMIT };
+
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        Limit::ServiceLevel.check(self.service_level, 15u8)
+    }
+}
+
+impl Default for Marking {
+    fn default() -> Self {
+        Self::DEFAULT
+    }
+}
+
+/// What an RC queue pair needs to answer its peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Responder {
+    /// The way to the peer.
+    pub path: Path,
+    /// How many READs and atomics the peer may have in flight: no fewer than its initiator depth.
+    pub resources: u16,
+    /// How long the peer waits when it finds no receive posted.
+    pub rnr_delay: RnrDelay,
+}
+
+impl Responder {
+    /// A responder with the default [`RnrDelay`].
+    pub const fn new(path: Path, resources: u16) -> Self {
+        Self { path, resources, rnr_delay: RnrDelay::DEFAULT }
+    }
+}
+
+/// What an RC queue pair needs to make requests.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Requester {
+    /// The first PSN to send: the peer's `receive_psn`.
+    pub send_psn: Psn,
+    /// How many READs and atomics may be in flight: no more than the peer's responder resources.
+    pub initiator_depth: u16,
+    /// What to do about silence and refusals.
+    pub recovery: Recovery,
+}
+
+impl Requester {
+    /// A requester with the default [`Recovery`].
+    pub const fn new(send_psn: Psn, initiator_depth: u16) -> Self {
+        Self { send_psn, initiator_depth, recovery: Recovery::DEFAULT }
+    }
+}
+
+/// How long a peer that finds no receive posted is asked to wait.
+///
+/// It is rounded up to one of 32 steps from 10 µs to 655 ms.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct RnrDelay(pub Duration);
+
+impl RnrDelay {
+    /// 0.64 ms.
+    pub const DEFAULT: Self = Self(Duration::from_micros(640));
+
+    /// The step that stands for this delay on the wire.
+    pub fn code(self) -> RnrCode {
+        RnrCode::at_least(self.0)
+    }
+}
+
+/// How often to resend a message that finds no receive posted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub enum RnrRetries {
+    /// This many times, at most 6.
+    Limited(u8),
+    /// For ever.
+    Unlimited,
+}
+
+impl RnrRetries {
+    const UNLIMITED_CODE: u8 = 7;
+
+    /// The three bits that stand for this in CM messages and in verbs.
+    pub const fn code(self) -> u8 {
+        match self {
+            Self::Limited(count) => count,
+            Self::Unlimited => Self::UNLIMITED_CODE,
+        }
+    }
+
+    /// What `code` stands for.
+    pub const fn from_code(code: u8) -> Self {
+        if code < Self::UNLIMITED_CODE { Self::Limited(code) } else { Self::Unlimited }
+    }
+
+    pub(crate) fn check(self) -> Result<(), Error> {
+        match self {
+            Self::Limited(count) => Limit::RnrRetries.check(count, 6u8),
+            Self::Unlimited => Ok(()),
+        }
+    }
+}
+
+/// When a requester resends, and when it gives up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub struct Recovery {
+    /// How long to wait for an acknowledgement, rounded up to 4.096 µs · 2^n. `None` is for ever.
+    pub ack_timeout: Option<Duration>,
+    /// How often to resend without progress, at most 7.
+    pub retries: u8,
+    /// How often to resend a message that finds no receive.
+    pub rnr_retries: RnrRetries,
+}
+
+impl Recovery {
+    /// 67 ms, seven retries, and endless patience with a slow receiver.
+    pub const DEFAULT: Self = Self {
+        ack_timeout: Some(TimeoutCode::new(14).duration()),
+        retries: 7,
+        rnr_retries: RnrRetries::Unlimited,
+    };
+
+    /// The recovery that these wire codes stand for.
+    pub fn from_codes(ack_timeout: TimeoutCode, retries: u8, rnr_retries: u8) -> Self {
+        Self {
+            ack_timeout: (ack_timeout != TimeoutCode::NEVER).then(|| ack_timeout.duration()),
+            retries,
+            rnr_retries: RnrRetries::from_code(rnr_retries),
+        }
+    }
+
+    /// The code that stands for the ACK timeout.
+    pub fn timeout_code(&self) -> TimeoutCode {
+        self.ack_timeout.map_or(TimeoutCode::NEVER, TimeoutCode::at_least)
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        Limit::Retries.check(self.retries, 7u8)?;
+        self.rnr_retries.check()
+    }
+}
+
+impl Default for Recovery {
+    fn default() -> Self {
+        Self::DEFAULT
+    }
+}
+
+/// How many READs and atomics may be in flight in each direction, always as seen from this side.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct Depths {
+    /// From this side to the peer. iWARP calls it ORD.
+    pub local_initiator_depth: u16,
+    /// From the peer to this side. iWARP calls it IRD.
+    pub local_responder_resources: u16,
+}
+
+impl Depths {
+    /// The same number each way.
+    pub const fn both(depth: u16) -> Self {
+        Self { local_initiator_depth: depth, local_responder_resources: depth }
+    }
+}

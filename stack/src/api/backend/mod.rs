@@ -1,0 +1,172 @@
+//! The untyped traits that a device implements so that [`Nic`](crate::Nic) can drive it.
+//!
+//! Applications only name the traits, as bounds:
+//!
+//! ```
+//! use keyway::{Backend, Cq, Nic};
+//!
+//! fn count_finished<B: Backend>(nic: &mut Nic<B>, cq: &Cq) -> usize {
+//!     core::iter::from_fn(|| nic.poll(cq)).count()
+//! }
+//! ```
+//!
+//! Each method does what the `Nic` method of the same name documents. `Nic` rules out wrong states
+//! and checks the limits that the protocol sets. A backend checks its own limits and every
+//! [`Handle`], and must stay memory-safe whatever it is called with.
+
+mod job;
+mod transition;
+
+use core::net::SocketAddr;
+
+pub use job::{Job, MAX_INLINE, MAX_PIECES, Op, Part, Payload};
+pub use transition::{
+    Change, InitAttributes, QpSpec, RtrAttributes, RtsAttributes, Service, Transition,
+};
+
+use crate::{
+    Access, Buffer, Buffers, CloseReason, Destination, Dial, Done, Error, Event, Limits, Offer,
+    Psn, Qpn, Refused, Remote, Terms, Wake, Work,
+};
+
+/// A backend's name for one of its objects.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct Handle {
+    /// Tells this NIC's handles from any other's.
+    pub nic: u32,
+    /// The object's place among those of its kind. Places are reused, so they stay small.
+    pub index: u32,
+    /// Tells the object from earlier ones in the same place.
+    pub generation: u32,
+}
+
+/// Whom memory is granted to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    /// The peers of every queue pair in a protection domain.
+    Domain {
+        /// The domain.
+        pd: Handle,
+        /// The address of the first byte, unless the backend is to choose.
+        base: Option<u64>,
+    },
+    /// The peer of one queue pair, until either side invalidates the key.
+    Window {
+        /// The queue pair.
+        qp: Handle,
+    },
+}
+
+/// How far a connection or a lookup has got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress<T = ()> {
+    /// No news.
+    Wait,
+    /// It succeeded.
+    Up(T),
+    /// It failed or ended.
+    Down(CloseReason),
+}
+
+/// What every RDMA device does. A connection is named by the handle of its queue pair.
+#[expect(missing_docs, reason = "each method is documented once, on `Nic`")]
+pub trait Backend {
+    /// The buffers that this device can reach.
+    type Buf: Buffer;
+
+    fn limits(&self) -> Limits;
+
+    fn create_pd(&mut self) -> Result<Handle, Error>;
+    fn destroy_pd(&mut self, pd: Handle) -> Result<(), Error>;
+    fn create_cq(&mut self, wake: Wake) -> Result<Handle, Error>;
+    fn destroy_cq(&mut self, cq: Handle) -> Result<(), Error>;
+
+    fn create_qp(&mut self, spec: &QpSpec) -> Result<Handle, Error>;
+    /// Only an [`InfiniBand`] backend is asked for more than `Init`, `Fail` and `Reset`.
+    /// A queue pair that has failed meanwhile takes any transition, and stays failed.
+    fn transition(&mut self, qp: Handle, to: Transition) -> Result<(), Error>;
+    fn destroy_qp(&mut self, qp: Handle) -> Result<(), Error>;
+    fn discard(&mut self, qp: Handle) -> Result<(), Error>;
+
+    fn post(&mut self, qp: Handle, job: Job<Self::Buf>) -> Result<(), Refused<Job<Self::Buf>>>;
+    fn post_batch<K>(
+        &mut self,
+        qp: Handle,
+        batch: &mut [Option<Work<K, Self::Buf>>],
+    ) -> Result<(), Error> {
+        for place in batch {
+            if let Some(Err(refused)) = place.take().map(|work| self.post(qp, work.into())) {
+                *place = Some(Work::from_job(refused.back));
+                return Err(refused.why);
+            }
+        }
+        Ok(())
+    }
+    fn poll(&mut self, cq: Handle) -> Option<Done<Self::Buf>>;
+    fn poll_event(&mut self, cq: Handle) -> Option<Event>;
+
+    fn grant(
+        &mut self,
+        scope: Scope,
+        buffer: Self::Buf,
+        access: Access,
+    ) -> Result<(Handle, Remote), Refused<Self::Buf>>;
+    fn revoke(&mut self, region: Handle) -> Result<Self::Buf, Error>;
+    fn copy_in(&mut self, region: Handle, offset: usize, bytes: &[u8]) -> Result<(), Error>;
+    fn copy_out(&self, region: Handle, offset: usize, bytes: &mut [u8]) -> Result<(), Error>;
+
+    fn listen(
+        &mut self,
+        service: Service,
+        address: SocketAddr,
+    ) -> Result<(Handle, SocketAddr), Error>;
+    fn unlisten(&mut self, listener: Handle) -> Result<(), Error>;
+    fn incoming(&mut self, listener: Handle) -> Option<(Handle, Terms)>;
+    fn private_data(&self, request: Handle) -> &[u8];
+    fn accept(&mut self, request: Handle, qp: Handle, offer: &Offer<'_>) -> Result<(), Error>;
+    fn reject(&mut self, request: Handle, private_data: &[u8]) -> Result<(), Error>;
+
+    fn connect(&mut self, qp: Handle, to: SocketAddr, dial: &Dial<'_>) -> Result<(), Error>;
+    fn advance(&mut self, qp: Handle, on_private_data: &mut dyn FnMut(&[u8])) -> Progress;
+    fn terms(&self, qp: Handle) -> Result<Terms, Error>;
+    fn find_connection(&self, peer: SocketAddr) -> Option<Handle>;
+    /// Returns why the connection ended, which is not `Local` if something else ended it first.
+    fn close(&mut self, qp: Handle) -> Result<CloseReason, Error>;
+    fn release(&mut self, qp: Handle) -> Result<(), Error>;
+}
+
+/// What devices with InfiniBand's transports do besides: RoCE, but not iWARP.
+///
+/// Their queue pairs can be moved through every state by hand.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` does not have InfiniBand's queue-pair states and transports",
+    note = "on iWARP a queue pair becomes ready only through `connect` or `accept`"
+)]
+#[expect(missing_docs, reason = "each method is documented once, on `Nic`")]
+pub trait InfiniBand: Backend {
+    fn qpn(&self, qp: Handle) -> Result<Qpn, Error>;
+    fn random_psn(&mut self) -> Psn;
+
+    fn create_srq(&mut self, pd: Handle, depth: u32) -> Result<Handle, Error>;
+    fn post_shared(
+        &mut self,
+        srq: Handle,
+        job: Job<Self::Buf>,
+    ) -> Result<(), Refused<Job<Self::Buf>>>;
+    fn destroy_srq(
+        &mut self,
+        srq: Handle,
+        give_back: &mut dyn FnMut(u64, Buffers<Self::Buf>),
+    ) -> Result<(), Error>;
+
+    fn lookup(&mut self, service: SocketAddr, dial: &Dial<'_>) -> Result<Handle, Error>;
+    /// The handle dies with any answer but [`Progress::Wait`].
+    fn advance_lookup(
+        &mut self,
+        lookup: Handle,
+        on_private_data: &mut dyn FnMut(&[u8]),
+    ) -> Progress<Destination>;
+    fn cancel_lookup(&mut self, lookup: Handle) -> Result<(), Error>;
+    fn answer(&mut self, request: Handle, qp: Handle, private_data: &[u8]) -> Result<(), Error>;
+}

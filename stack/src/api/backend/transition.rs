@@ -1,0 +1,103 @@
+//! Queue pairs and their transitions as a backend sees them.
+#![expect(missing_docs, reason = "each attribute is documented once, on its own type")]
+
+use super::Handle;
+use crate::{
+    Access, Depths, Error, Marking, Path, Psn, QKey, Recovery, Requester, Responder, RnrDelay,
+};
+
+/// A transport's name at run time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum Service {
+    Rc,
+    Uc,
+    Ud,
+}
+
+/// A [`QpConfig`](crate::QpConfig) and its transport.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct QpSpec {
+    pub service: Service,
+    pub pd: Handle,
+    /// Takes the events too.
+    pub send_cq: Handle,
+    pub recv_cq: Handle,
+    pub send_depth: u32,
+    pub recv_depth: u32,
+    pub shared_receives: Option<Handle>,
+}
+
+/// A change of state, or of attributes within one.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Transition {
+    Init(InitAttributes),
+    Rtr(RtrAttributes),
+    Rts(RtsAttributes),
+    Drain,
+    Resume,
+    Modify(Change),
+    Fail,
+    Reset,
+}
+
+impl Transition {
+    /// Checks the limits that the protocol sets.
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        match self {
+            Self::Rtr(RtrAttributes::Rc(Responder { path, .. }) | RtrAttributes::Uc(path)) => {
+                path.marking.check()
+            }
+            Self::Modify(Change::Marking(marking)) => marking.check(),
+            Self::Rts(RtsAttributes::Rc(Requester { recovery, .. }))
+            | Self::Modify(Change::Recovery(recovery)) => recovery.check(),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Declares an enum of attributes that each variant's type converts into.
+macro_rules! attributes {
+    ($(#[$doc:meta])* pub enum $name:ident { $($variant:ident($type:ty),)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug)]
+        #[non_exhaustive]
+        pub enum $name { $($variant($type),)* }
+
+        $(impl From<$type> for $name {
+            fn from(value: $type) -> Self {
+                Self::$variant(value)
+            }
+        })*
+    };
+}
+
+attributes! {
+    /// What Reset to Init takes.
+    pub enum InitAttributes { Connected(Access), Ud(QKey), }
+}
+
+attributes! {
+    /// What Init to RTR takes.
+    pub enum RtrAttributes { Rc(Responder), Uc(Path), Ud(()), }
+}
+
+attributes! {
+    /// What RTR to RTS takes.
+    pub enum RtsAttributes { Rc(Requester), Unreliable(Psn), }
+}
+
+attributes! {
+    /// An attribute to change, leaving the state as it is.
+    pub enum Change {
+        Access(Access),
+        QKey(QKey),
+        RnrDelay(RnrDelay),
+        Marking(Marking),
+        Recovery(Recovery),
+        Depths(Depths),
+    }
+}

@@ -1,0 +1,170 @@
+//! What comes back: completions and events.
+
+use super::backend::Handle;
+use crate::{Buffers, CloseReason, QpId, Rkey, Sender};
+
+/// A completion queue. It also carries the events of its queue pairs.
+///
+/// It cannot overflow: a request keeps its place until its completion is polled.
+#[derive(Debug)]
+#[must_use = "dropping the token leaks the queue"]
+pub struct Cq(pub(crate) Handle);
+
+/// Which completions are worth waking an application for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub enum Wake {
+    /// Any.
+    #[default]
+    Always,
+    /// Failures, and messages that the peer marked [`solicited`](crate::Work::solicited).
+    /// Each raises [`Event::Solicited`].
+    Solicited,
+}
+
+/// The end of a request. Each queue's completions come in the order of posting.
+#[must_use = "this holds the request's buffers"]
+#[non_exhaustive]
+pub struct Done<M> {
+    /// The queue pair that did the work.
+    pub qp: QpId,
+    /// The request's [`tag`](crate::Work::tag).
+    pub tag: u64,
+    /// What was posted.
+    pub kind: WorkKind,
+    /// How it went. After a failure, whatever it was to write holds unspecified bytes.
+    pub result: Result<Outcome, Failure>,
+    /// The buffers that it held.
+    pub buffers: Buffers<M>,
+}
+
+impl<M> Done<M> {
+    /// A completion, for a backend to report.
+    #[inline]
+    pub const fn new(
+        qp: QpId,
+        tag: u64,
+        kind: WorkKind,
+        result: Result<Outcome, Failure>,
+        buffers: Buffers<M>,
+    ) -> Self {
+        Self { qp, tag, kind, result, buffers }
+    }
+
+    /// The request's first buffer, if it held any.
+    #[inline]
+    pub fn into_buffer(mut self) -> Option<M> {
+        self.buffers.next()
+    }
+}
+
+impl<M> core::fmt::Debug for Done<M> {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        let Self { qp, tag, kind, result, buffers } = self;
+        write!(f, "{kind:?} {tag} on {qp:?} with {buffers:?}: {result:?}")
+    }
+}
+
+/// What kind of request a completion ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum WorkKind {
+    /// A receive.
+    Recv,
+    /// Any kind of SEND.
+    Send,
+    /// A WRITE.
+    Write,
+    /// A READ.
+    Read,
+    /// A compare-swap or a fetch-add.
+    Atomic,
+    /// A local invalidation.
+    Invalidate,
+}
+
+/// What a successful request did.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub struct Outcome {
+    /// The bytes moved; eight for an atomic.
+    pub len: usize,
+    /// A receive's immediate data.
+    pub immediate: Option<u32>,
+    /// The receive was used up by a WRITE of `len` bytes, and its own buffer is untouched.
+    pub by_write: bool,
+    /// The window that the received message closed.
+    pub invalidated: Option<Rkey>,
+    /// What an atomic found.
+    pub original: Option<u64>,
+    /// Who sent a datagram.
+    pub sender: Option<Sender>,
+}
+
+/// Why a request failed, or a queue pair did. Any failure fails the queue pair and flushes the rest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum Failure {
+    /// The queue pair had failed or been closed first. The peer may have done the work even so.
+    #[error("flushed, because the queue pair failed or closed first")]
+    Flushed,
+    /// The retries ran out with no progress.
+    #[error("the peer did not answer; check that it is running, and the path and its MTU")]
+    RetryExceeded,
+    /// The RNR retries ran out.
+    #[error("the peer had no receive posted")]
+    RnrRetryExceeded,
+    /// The peer found the request against the protocol, its queue pair's rights or its receive's size.
+    #[error("the peer refused the request as invalid, too long or not allowed on its queue pair")]
+    RemoteInvalidRequest,
+    /// The peer refused the key, the range or the right.
+    #[error("the peer refused access; check the key, the range and the region's rights")]
+    RemoteAccess,
+    /// The peer failed for a reason of its own.
+    #[error("the peer could not carry out the request")]
+    RemoteOperation,
+    /// The peer answered with the wrong kind or length of response.
+    #[error("the peer's response does not fit the request")]
+    BadResponse,
+    /// The peer sent a message larger than the receive.
+    #[error("the message was larger than the receive's buffer")]
+    MessageTooLong,
+    /// The peer asked for memory that it was not granted.
+    #[error("the peer asked for memory that it was not granted")]
+    AccessViolation,
+    /// The peer sent a request against the protocol or the queue pair's rights.
+    #[error("the peer sent a request that is invalid, or not allowed on this queue pair")]
+    InvalidRequest,
+    /// The request's own memory could not be used.
+    #[error("the request's local memory could not be used")]
+    LocalMemory,
+    /// The device reported a status with no name here.
+    #[error("the device reported status {0}")]
+    Device(u32),
+}
+
+/// Something that happened to a queue pair or its connection unasked.
+///
+/// Events are flags, so none is lost however late they are polled, and one that happens twice
+/// meanwhile is reported once. Resetting or destroying a queue pair clears its events.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum Event {
+    /// A pending connection came up: [`advance`](crate::Nic::advance) it.
+    Established(QpId),
+    /// The queue pair failed: [`fail`](crate::Nic::fail) it, or [`close`](crate::Nic::close) its connection.
+    Failed(QpId, Failure),
+    /// A connection ended, or did not come up, and not at this side's request:
+    /// [`advance`](crate::Nic::advance) or [`close`](crate::Nic::close) it.
+    Closed(QpId, CloseReason),
+    /// A connection that is down is finished with the network: [`release`](crate::Nic::release) it.
+    Releasable(QpId),
+    /// Everything that had started before [`drain`](crate::Nic::drain) has finished.
+    Drained(QpId),
+    /// A completion arrived that [`Wake::Solicited`] wakes for.
+    Solicited,
+}

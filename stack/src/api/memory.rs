@@ -1,0 +1,112 @@
+//! Memory that a peer may reach, and who may reach it.
+
+use core::ops::{BitOr, Deref, DerefMut};
+
+use super::backend::Handle;
+use crate::Rkey;
+
+/// Bytes that can be handed to a NIC: owned, or borrowed for ever.
+///
+/// Firmware uses `&'static mut [u8]` or a pool's box; hosts use `Box<[u8]>`, or registered memory
+/// on verbs. A buffer on the stack does not qualify, as the NIC could outlast it.
+pub trait Buffer: DerefMut<Target = [u8]> + 'static {}
+impl<M: DerefMut<Target = [u8]> + 'static> Buffer for M {}
+
+/// A protection domain. A peer reaches only the regions in the domain of its queue pair.
+#[derive(Debug)]
+#[must_use = "dropping the token leaks the domain"]
+pub struct Pd(pub(crate) Handle);
+
+/// What a peer may do. It needs the right on both the queue pair and the region.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct Access(u8);
+
+impl Access {
+    /// Nothing but sending messages.
+    pub const NONE: Self = Self(0);
+    /// READ.
+    pub const READ: Self = Self(1);
+    /// WRITE.
+    pub const WRITE: Self = Self(2);
+    /// Compare-swap and fetch-add.
+    pub const ATOMIC: Self = Self(4);
+    /// READ, WRITE and the atomics.
+    pub const ALL: Self = Self(7);
+
+    /// Whether every right in `needed` is among these.
+    #[inline]
+    pub const fn allows(self, needed: Self) -> bool {
+        self.0 & needed.0 == needed.0
+    }
+}
+
+impl BitOr for Access {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
+/// A place in granted memory, as a peer names it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct Remote {
+    /// The address, in the region's own numbering.
+    pub address: u64,
+    /// The region's key.
+    pub rkey: Rkey,
+}
+
+impl Remote {
+    /// The place `bytes` further on.
+    #[inline]
+    #[must_use]
+    pub const fn plus(self, bytes: u64) -> Self {
+        Self { address: self.address.wrapping_add(bytes), rkey: self.rkey }
+    }
+}
+
+/// A region: a buffer that the NIC holds so that peers, or many requests at once, can reach it.
+///
+/// Its owner sees it only through [`copy_in`](crate::Nic::copy_in) and
+/// [`copy_out`](crate::Nic::copy_out) until [`revoke`](crate::Nic::revoke) returns the buffer.
+#[derive(Debug)]
+#[must_use = "dropping the token leaks the buffer, and leaves it within the peer's reach"]
+pub struct Grant {
+    pub(super) handle: Handle,
+    pub(super) remote: Remote,
+    pub(super) size: usize,
+}
+
+impl Grant {
+    /// The region's first byte, to tell the peer.
+    pub const fn remote(&self) -> Remote {
+        self.remote
+    }
+
+    /// The bytes in the region.
+    pub const fn size(&self) -> usize {
+        self.size
+    }
+}
+
+/// A [`Grant`] to the peer of one queue pair, which either side can close by invalidating it.
+#[derive(Debug)]
+#[must_use = "dropping the token leaks the buffer"]
+pub struct Window(pub(crate) Grant);
+
+impl Deref for Window {
+    type Target = Grant;
+
+    fn deref(&self) -> &Grant {
+        &self.0
+    }
+}
+
+impl From<Window> for Grant {
+    fn from(window: Window) -> Self {
+        window.0
+    }
+}

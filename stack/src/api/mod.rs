@@ -1,0 +1,17 @@
+//! The typed API, and the untyped traits beneath it. The crate root re-exports what is public.
+
+pub(crate) mod attributes;
+pub mod backend;
+pub(crate) mod completion;
+pub(crate) mod conn;
+pub(crate) mod datagram;
+pub(crate) mod error;
+pub(crate) mod memory;
+pub(crate) mod nic;
+pub mod op;
+pub(crate) mod options;
+pub(crate) mod payload;
+pub(crate) mod qp;
+pub mod state;
+pub mod transport;
+pub(crate) mod work;

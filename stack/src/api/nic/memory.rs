@@ -1,0 +1,85 @@
+//! Granting memory, and taking it back.
+
+use super::{Nic, consume};
+use crate::backend::Scope;
+use crate::state::Rts;
+use crate::{Access, Backend, Error, Grant, Pd, Qp, Rc, Refused, Window};
+
+/// # Memory
+impl<B: Backend> Nic<B> {
+    /// Makes a protection domain. Give each peer its own to keep their memory apart.
+    pub fn create_pd(&mut self) -> Result<Pd, Error> {
+        self.0.create_pd().map(Pd)
+    }
+
+    /// Gives up a protection domain. Whatever is in it lives on until it is destroyed itself.
+    pub fn destroy_pd(&mut self, pd: Pd) -> Result<(), Refused<Pd>> {
+        let result = self.0.destroy_pd(pd.0);
+        consume(pd, result)
+    }
+
+    /// Lets the peers of the queue pairs in `pd` reach `buffer`, under a new key.
+    pub fn grant(
+        &mut self,
+        pd: &Pd,
+        buffer: B::Buf,
+        access: Access,
+    ) -> Result<Grant, Refused<B::Buf>> {
+        self.grant_to(Scope::Domain { pd: pd.0, base: None }, buffer, access)
+    }
+
+    /// Like [`grant`](Self::grant), with `base` as the address of the first byte.
+    ///
+    /// A verbs device needs `base` to have the same offset within a page as the buffer.
+    pub fn grant_at(
+        &mut self,
+        pd: &Pd,
+        buffer: B::Buf,
+        access: Access,
+        base: u64,
+    ) -> Result<Grant, Refused<B::Buf>> {
+        self.grant_to(Scope::Domain { pd: pd.0, base: Some(base) }, buffer, access)
+    }
+
+    /// Lets the peer of `qp` alone reach `buffer`, until either side invalidates the key.
+    ///
+    /// The key holds for any message posted on `qp` after this call.
+    pub fn grant_window(
+        &mut self,
+        qp: &Qp<Rc, Rts>,
+        buffer: B::Buf,
+        access: Access,
+    ) -> Result<Window, Refused<B::Buf>> {
+        self.grant_to(Scope::Window { qp: qp.handle() }, buffer, access).map(Window)
+    }
+
+    /// Takes a region back. Once this returns no peer can reach it, even in mid-message.
+    ///
+    /// Refused with [`Error::InUse`] while a local request uses a [`Piece`](crate::Piece) of it.
+    pub fn revoke(&mut self, grant: impl Into<Grant>) -> Result<B::Buf, Refused<Grant>> {
+        let grant = grant.into();
+        let result = self.0.revoke(grant.handle);
+        consume(grant, result)
+    }
+
+    /// Copies `bytes` into a region at `offset`. A peer's READ may see some of them before others.
+    pub fn copy_in(&mut self, grant: &Grant, offset: usize, bytes: &[u8]) -> Result<(), Error> {
+        self.0.copy_in(grant.handle, offset, bytes)
+    }
+
+    /// Fills `bytes` from a region at `offset`. A peer's WRITE may be part done.
+    pub fn copy_out(&self, grant: &Grant, offset: usize, bytes: &mut [u8]) -> Result<(), Error> {
+        self.0.copy_out(grant.handle, offset, bytes)
+    }
+
+    fn grant_to(
+        &mut self,
+        scope: Scope,
+        buffer: B::Buf,
+        access: Access,
+    ) -> Result<Grant, Refused<B::Buf>> {
+        let size = buffer.len();
+        let (handle, remote) = self.0.grant(scope, buffer, access)?;
+        Ok(Grant { handle, remote, size })
+    }
+}

@@ -1,0 +1,121 @@
+//! A queue pair's life, from creation to destruction.
+
+use super::{Discard, Nic, consume, exchange};
+use crate::backend::Transition;
+use crate::state::{Failed, Idle, Init, Live, Reset, Rtr, Rts, Sqd};
+use crate::transport::{Adjustable, Transport};
+use crate::{Backend, Error, InfiniBand, Psn, Qp, QpConfig, Qpn, Refused};
+
+/// A queue pair moved to state `To`, or given back in state `From`.
+type Moved<T, From, To> = Result<Qp<T, To>, Refused<Qp<T, From>>>;
+
+/// # Queue pairs
+impl<B: Backend> Nic<B> {
+    /// Makes a queue pair of transport `T`.
+    pub fn create_qp<T: Transport>(&mut self, config: &QpConfig) -> Result<Qp<T, Reset>, Error> {
+        self.0.create_qp(&config.spec(T::SERVICE)).map(Qp::new)
+    }
+
+    /// Readies a queue pair for receives, with the peer's [`Access`](crate::Access) or, for UD, the
+    /// [`QKey`](crate::QKey).
+    pub fn init<T: Transport>(
+        &mut self,
+        qp: Qp<T, Reset>,
+        attributes: T::Init,
+    ) -> Moved<T, Reset, Init> {
+        self.transition(qp, Transition::Init(attributes.into()))
+    }
+
+    /// [`create_qp`](Self::create_qp), then [`init`](Self::init).
+    pub fn open<T: Transport>(
+        &mut self,
+        config: &QpConfig,
+        attributes: T::Init,
+    ) -> Result<Qp<T, Init>, Error> {
+        let qp = self.create_qp(config)?;
+        self.init(qp, attributes).or_else(|refused| {
+            self.destroy_qp(refused.back).map_err(Refused::give_up)?;
+            Err(refused.why)
+        })
+    }
+
+    /// Stops a queue pair and flushes its work. This succeeds if it has failed already.
+    pub fn fail<T, S: Live>(&mut self, qp: Qp<T, S>) -> Moved<T, S, Failed> {
+        self.transition(qp, Transition::Fail)
+    }
+
+    /// Makes a failed queue pair as good as new, once all its completions have been polled.
+    pub fn reset<T>(&mut self, qp: Qp<T, Failed>) -> Moved<T, Failed, Reset> {
+        self.transition(qp, Transition::Reset)
+    }
+
+    /// Frees a queue pair, once all its completions have been polled.
+    pub fn destroy_qp<T, S: Idle>(&mut self, qp: Qp<T, S>) -> Result<(), Refused<Qp<T, S>>> {
+        let result = self.0.destroy_qp(qp.handle());
+        consume(qp, result)
+    }
+
+    /// Gives up a queue pair or a connection, in any state, and leaves the tidying to the NIC.
+    ///
+    /// It is closed and failed now. Its work still comes back, flushed, but it raises no more
+    /// events. It is freed when the last completion has been polled and the goodbye is over.
+    pub fn discard<D: Discard>(&mut self, token: D) -> Result<(), Refused<D>> {
+        let result = self.0.discard(token.qp_handle());
+        consume(token, result)
+    }
+
+    fn transition<T, From, To>(&mut self, qp: Qp<T, From>, to: Transition) -> Moved<T, From, To> {
+        let result = to.check().and_then(|()| self.0.transition(qp.handle(), to));
+        exchange(qp, result, |qp, ()| Qp::new(qp.handle()))
+    }
+}
+
+/// # Queue pairs connected by hand
+impl<B: InfiniBand> Nic<B> {
+    /// The number that the peer must send to.
+    pub fn qpn<T, S>(&self, qp: &Qp<T, S>) -> Result<Qpn, Error> {
+        self.0.qpn(qp.handle())
+    }
+
+    /// A starting PSN that late packets of an earlier connection are unlikely to match.
+    pub fn random_psn(&mut self) -> Psn {
+        self.0.random_psn()
+    }
+
+    /// Starts taking packets. RC needs a [`Responder`](crate::Responder), UC a
+    /// [`Path`](crate::Path), and UD `()`.
+    pub fn rtr<T: Transport>(
+        &mut self,
+        qp: Qp<T, Init>,
+        attributes: T::Rtr,
+    ) -> Moved<T, Init, Rtr> {
+        self.transition(qp, Transition::Rtr(attributes.into()))
+    }
+
+    /// Starts sending. RC needs a [`Requester`](crate::Requester); UC and UD the first [`Psn`].
+    pub fn rts<T: Transport>(&mut self, qp: Qp<T, Rtr>, attributes: T::Rts) -> Moved<T, Rtr, Rts> {
+        self.transition(qp, Transition::Rts(attributes.into()))
+    }
+
+    /// Starts no more requests. [`Event::Drained`](crate::Event::Drained) follows when those
+    /// already started have finished. Receiving goes on.
+    pub fn drain<T>(&mut self, qp: Qp<T, Rts>) -> Moved<T, Rts, Sqd> {
+        self.transition(qp, Transition::Drain)
+    }
+
+    /// Starts requests again. Refused with [`Error::InUse`] until the queue has drained.
+    pub fn resume<T>(&mut self, qp: Qp<T, Sqd>) -> Moved<T, Sqd, Rts> {
+        self.transition(qp, Transition::Resume)
+    }
+
+    /// Changes one attribute, where the transport and the state allow it.
+    /// In `Sqd` it is refused with [`Error::InUse`] until the queue has drained.
+    pub fn modify<T: Transport, S: Live>(
+        &mut self,
+        qp: &Qp<T, S>,
+        attribute: impl Adjustable<T, S>,
+    ) -> Result<(), Error> {
+        let change = Transition::Modify(attribute.into());
+        change.check().and_then(|()| self.0.transition(qp.handle(), change))
+    }
+}

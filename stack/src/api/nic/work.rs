@@ -1,0 +1,93 @@
+//! Posting work, and getting it back.
+
+use super::{Nic, consume};
+use crate::op::{Kind, Recv};
+use crate::state::Takes;
+use crate::transport::Carries;
+use crate::{
+    Backend, Buffers, Cq, Done, Error, Event, InfiniBand, Pd, Qp, Refused, Srq, Wake, Work,
+};
+
+/// # Work and completions
+impl<B: Backend> Nic<B> {
+    /// Makes a completion queue that wakes for anything.
+    pub fn create_cq(&mut self) -> Result<Cq, Error> {
+        self.create_cq_waking(Wake::Always)
+    }
+
+    /// Makes a completion queue that wakes only as `wake` says.
+    pub fn create_cq_waking(&mut self, wake: Wake) -> Result<Cq, Error> {
+        self.0.create_cq(wake).map(Cq)
+    }
+
+    /// Frees a completion queue that no queue pair uses.
+    pub fn destroy_cq(&mut self, cq: Cq) -> Result<(), Refused<Cq>> {
+        let result = self.0.destroy_cq(cq.0);
+        consume(cq, result)
+    }
+
+    /// Queues a request. Its buffers come back exactly once: in the refusal, or in a [`Done`].
+    ///
+    /// If the queue pair has failed meanwhile, the request is taken and comes back flushed.
+    #[inline]
+    pub fn post<T: Carries<K>, S: Takes<K>, K: Kind>(
+        &mut self,
+        qp: &Qp<T, S>,
+        work: Work<K, B::Buf>,
+    ) -> Result<(), Refused<Work<K, B::Buf>>> {
+        self.0.post(qp.handle(), work.into()).map_err(|refused| refused.map(Work::from_job))
+    }
+
+    /// Queues requests in order, with one call to the device where there is one.
+    ///
+    /// Each request that the NIC takes leaves `None` behind. After an error, those still in
+    /// `batch` are the caller's: the first of them was refused, and the rest were not tried.
+    pub fn post_batch<T: Carries<K>, S: Takes<K>, K: Kind>(
+        &mut self,
+        qp: &Qp<T, S>,
+        batch: &mut [Option<Work<K, B::Buf>>],
+    ) -> Result<(), Error> {
+        self.0.post_batch(qp.handle(), batch)
+    }
+
+    /// The oldest completion in `cq`, if there is one.
+    #[inline]
+    pub fn poll(&mut self, cq: &Cq) -> Option<Done<B::Buf>> {
+        self.0.poll(cq.0)
+    }
+
+    /// An event of one of the queue pairs on `cq`, if there is one.
+    pub fn poll_event(&mut self, cq: &Cq) -> Option<Event> {
+        self.0.poll_event(cq.0)
+    }
+}
+
+/// # Shared receives
+impl<B: InfiniBand> Nic<B> {
+    /// Makes a queue of up to `depth` receives, for [`QpConfig::shared_receives`](crate::QpConfig::shared_receives).
+    pub fn create_srq(&mut self, pd: &Pd, depth: u32) -> Result<Srq, Error> {
+        self.0.create_srq(pd.0, depth).map(Srq)
+    }
+
+    /// Queues a receive for whichever queue pair needs one next. It completes on that one's queue.
+    ///
+    /// A queue pair that fails flushes only the receive that it had begun to fill.
+    pub fn post_shared(
+        &mut self,
+        srq: &Srq,
+        work: Work<Recv, B::Buf>,
+    ) -> Result<(), Refused<Work<Recv, B::Buf>>> {
+        self.0.post_shared(srq.0, work.into()).map_err(|refused| refused.map(Work::from_job))
+    }
+
+    /// Frees a shared queue that no queue pair uses, and hands each unused receive's tag and
+    /// buffers to `give_back`.
+    pub fn destroy_srq(
+        &mut self,
+        srq: Srq,
+        mut give_back: impl FnMut(u64, Buffers<B::Buf>),
+    ) -> Result<(), Refused<Srq>> {
+        let result = self.0.destroy_srq(srq.0, &mut give_back);
+        consume(srq, result)
+    }
+}

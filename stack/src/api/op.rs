@@ -1,0 +1,53 @@
+//! The kinds of [`Work`](crate::Work), as types, so that each transport and state takes only its own.
+//!
+//! ```
+//! use keyway::{Piece, Work, op};
+//!
+//! let hello: Work<op::Send, Box<[u8]>> = Work::send(Piece::constant(b"hello"));
+//! ```
+
+use crate::sealed::Sealed;
+
+/// A kind of work.
+pub trait Kind: Sealed {}
+
+/// The kinds that go on the send queue: all but [`Recv`].
+#[diagnostic::on_unimplemented(message = "`{Self}` work does not go on the send queue")]
+pub trait Outbound: Kind {}
+
+/// The kinds that can carry immediate data.
+#[diagnostic::on_unimplemented(message = "`{Self}` work cannot carry immediate data")]
+pub trait WithImmediate: Notifying {}
+
+/// The kinds that can complete a receive at the peer.
+#[diagnostic::on_unimplemented(message = "`{Self}` work completes no receive at the peer")]
+pub trait Notifying: Outbound {}
+
+macro_rules! kinds {
+    ($($(#[$doc:meta])* $name:ident: $($family:ident),*;)*) => {$(
+        $(#[$doc])*
+        #[derive(Debug)]
+        pub enum $name {}
+        impl Sealed for $name {}
+        $(impl $family for $name {})*
+    )*};
+}
+
+kinds! {
+    /// Waits for a message.
+    Recv: Kind;
+    /// Sends a message to the peer's next receive.
+    Send: Kind, Outbound, Notifying, WithImmediate;
+    /// Sends a message, and closes one of the peer's windows.
+    SendInvalidate: Kind, Outbound, Notifying;
+    /// Sends a message to a named destination.
+    Datagram: Kind, Outbound, Notifying, WithImmediate;
+    /// Writes the peer's memory.
+    Write: Kind, Outbound, Notifying, WithImmediate;
+    /// Reads the peer's memory.
+    Read: Kind, Outbound;
+    /// Changes eight bytes of the peer's memory at once.
+    Atomic: Kind, Outbound;
+    /// Closes a window of our own.
+    Invalidate: Kind, Outbound;
+}

@@ -1,0 +1,212 @@
+//! The local memory of a request: where its bytes come from or go to.
+
+use core::marker::PhantomData;
+use core::ops::{Bound, RangeBounds};
+
+use super::backend::{MAX_INLINE, MAX_PIECES, Part, Payload};
+use crate::{Buffer, Grant};
+
+/// Marks a [`Piece`] that the NIC will only read.
+#[derive(Debug)]
+pub enum ReadOnly {}
+
+/// Marks a [`Piece`] that the NIC may write.
+#[derive(Debug)]
+pub enum Writable {}
+
+/// A run of local bytes. An array of up to three is gathered from, or scattered to, in order.
+///
+/// `Use` is inferred from the request. A range outside its memory is refused when it is posted.
+#[must_use]
+pub struct Piece<M, Use> {
+    part: Part<M>,
+    used: PhantomData<Use>,
+}
+
+impl<M: Buffer, Use> Piece<M, Use> {
+    /// All of `buffer`, which the completion gives back.
+    #[inline]
+    pub fn whole(buffer: M) -> Self {
+        Self::part(buffer, ..)
+    }
+
+    /// A range of `buffer`. The completion gives the whole buffer back.
+    #[inline]
+    pub fn part(buffer: M, range: impl RangeBounds<usize>) -> Self {
+        let (start, len) = resolve(&range, buffer.len());
+        Self::new(Part::Buffer { buffer, start, len })
+    }
+
+    /// A range of a region, which cannot be revoked until the request ends.
+    ///
+    /// This is how many requests share one buffer. Grant it with [`Access::NONE`](crate::Access::NONE)
+    /// to keep peers out.
+    #[inline]
+    pub fn region(grant: &Grant, range: impl RangeBounds<usize>) -> Self {
+        let (start, len) = resolve(&range, grant.size);
+        Self::new(Part::Region { region: grant.handle, start, len })
+    }
+
+    /// No bytes at all.
+    #[inline]
+    pub const fn empty() -> Self {
+        Self::new(Part::Empty)
+    }
+
+    #[inline]
+    const fn new(part: Part<M>) -> Self {
+        Self { part, used: PhantomData }
+    }
+}
+
+impl<M: Buffer> Piece<M, ReadOnly> {
+    /// Bytes that never change, such as those in flash.
+    #[inline]
+    pub const fn constant(bytes: &'static [u8]) -> Self {
+        Self::new(Part::Constant(bytes))
+    }
+}
+
+/// A range as its start and length. One that is backwards or too long becomes one that no check passes.
+#[inline]
+fn resolve(range: &impl RangeBounds<usize>, size: usize) -> (usize, u32) {
+    let start = match range.start_bound() {
+        Bound::Included(&start) => start,
+        Bound::Excluded(&before) => before.saturating_add(1),
+        Bound::Unbounded => 0,
+    };
+    let end = match range.end_bound() {
+        Bound::Included(&last) => last.saturating_add(1),
+        Bound::Excluded(&end) => end,
+        Bound::Unbounded => size,
+    };
+    match end.checked_sub(start) {
+        Some(len) => (start, u32::try_from(len).unwrap_or(u32::MAX)),
+        None => (usize::MAX, 1),
+    }
+}
+
+/// Up to 64 bytes that are copied into the request, so that it needs no buffer.
+#[derive(Clone, Copy, Debug)]
+pub struct Inline {
+    len: u8,
+    bytes: [u8; MAX_INLINE],
+}
+
+impl Inline {
+    /// A copy of `bytes`. Too long an array does not compile.
+    #[inline]
+    pub fn new<const N: usize>(bytes: &[u8; N]) -> Self {
+        const { assert!(N <= MAX_INLINE, "inline data is at most 64 bytes") };
+        Self::copy(bytes).unwrap_or(Self { len: 0, bytes: [0; MAX_INLINE] })
+    }
+
+    /// A copy of `bytes`, if they are few enough.
+    #[inline]
+    pub fn copy(bytes: &[u8]) -> Option<Self> {
+        let mut inline = Self { len: u8::try_from(bytes.len()).ok()?, bytes: [0; MAX_INLINE] };
+        inline.bytes.get_mut(..bytes.len())?.copy_from_slice(bytes);
+        Some(inline)
+    }
+
+    /// The bytes.
+    #[inline]
+    pub fn as_bytes(&self) -> &[u8] {
+        self.bytes.get(..usize::from(self.len)).unwrap_or_default()
+    }
+}
+
+/// Closes [`Source`] and [`Sink`], and does their work.
+mod sealed {
+    pub trait IntoPayload<M> {
+        fn into_payload(self) -> super::Payload<M>;
+    }
+}
+pub(super) use sealed::IntoPayload;
+
+impl<M: Buffer> IntoPayload<M> for M {
+    #[inline]
+    fn into_payload(self) -> Payload<M> {
+        Piece::<M, Writable>::whole(self).into_payload()
+    }
+}
+
+impl<M, Use> IntoPayload<M> for Piece<M, Use> {
+    #[inline]
+    fn into_payload(self) -> Payload<M> {
+        Payload::Pieces([self.part, Part::Empty, Part::Empty])
+    }
+}
+
+impl<M, Use, const N: usize> IntoPayload<M> for [Piece<M, Use>; N] {
+    #[inline]
+    fn into_payload(self) -> Payload<M> {
+        const { assert!(N <= MAX_PIECES, "a request has at most three pieces") };
+        let mut pieces = self.into_iter();
+        Payload::Pieces(core::array::from_fn(|_| {
+            pieces.next().map_or(Part::Empty, |piece| piece.part)
+        }))
+    }
+}
+
+impl<M> IntoPayload<M> for Inline {
+    #[inline]
+    fn into_payload(self) -> Payload<M> {
+        Payload::Inline(self)
+    }
+}
+
+/// What a SEND or a WRITE can take its bytes from: a buffer, [`Piece`]s, or [`Inline`] data.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not something that this NIC can send from",
+    note = "give it the NIC's own buffer type by value, a `Piece`, an array of pieces, or `Inline` data"
+)]
+pub trait Source<M>: IntoPayload<M> {}
+impl<M: Buffer> Source<M> for M {}
+impl<M> Source<M> for Piece<M, ReadOnly> {}
+impl<M, const N: usize> Source<M> for [Piece<M, ReadOnly>; N] {}
+impl<M> Source<M> for Inline {}
+
+/// What a receive or a READ can put its bytes in: a buffer, or writable [`Piece`]s.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not something that this NIC can write into",
+    note = "give it the NIC's own buffer type by value, or pieces of buffers and regions; \
+            constant and inline data are read-only"
+)]
+pub trait Sink<M>: IntoPayload<M> {}
+impl<M: Buffer> Sink<M> for M {}
+impl<M> Sink<M> for Piece<M, Writable> {}
+impl<M, const N: usize> Sink<M> for [Piece<M, Writable>; N] {}
+
+/// The buffers that a request held, in the order of its pieces.
+#[must_use = "these are the request's buffers"]
+pub struct Buffers<M>([Option<M>; MAX_PIECES]);
+
+impl<M> From<Payload<M>> for Buffers<M> {
+    #[inline]
+    fn from(payload: Payload<M>) -> Self {
+        let owned = |part| match part {
+            Part::Buffer { buffer, .. } => Some(buffer),
+            _ => None,
+        };
+        Self(match payload {
+            Payload::Pieces([first, second, third]) => [owned(first), owned(second), owned(third)],
+            Payload::Inline(_) => [None, None, None],
+        })
+    }
+}
+
+impl<M> Iterator for Buffers<M> {
+    type Item = M;
+
+    #[inline]
+    fn next(&mut self) -> Option<M> {
+        self.0.iter_mut().find_map(Option::take)
+    }
+}
+
+impl<M> core::fmt::Debug for Buffers<M> {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        write!(f, "{} buffers", self.0.iter().flatten().count())
+    }
+}

@@ -1,0 +1,105 @@
+//! Queue pairs and shared receive queues: their tokens, and how they are made.
+
+use core::fmt;
+use core::marker::PhantomData;
+
+use super::backend::{Handle, QpSpec, Service};
+use crate::{Cq, Pd};
+
+/// The right to use a queue pair of transport `T` that is in state `S`, or has failed since.
+///
+/// The token cannot be copied or forged, and each transition consumes it. Dropping it leaks the
+/// queue pair; [`Nic::discard`](crate::Nic::discard) gives it up cleanly.
+#[must_use = "dropping the token leaks the queue pair"]
+pub struct Qp<T, S> {
+    id: QpId,
+    is: PhantomData<fn() -> (T, S)>,
+}
+
+impl<T, S> Qp<T, S> {
+    /// The name by which completions and events refer to this queue pair.
+    pub const fn id(&self) -> QpId {
+        self.id
+    }
+
+    pub(super) const fn new(handle: Handle) -> Self {
+        Self { id: QpId(handle), is: PhantomData }
+    }
+
+    pub(super) const fn handle(&self) -> Handle {
+        self.id.0
+    }
+}
+
+impl<T, S> fmt::Debug for Qp<T, S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Qp").field(&self.id).finish()
+    }
+}
+
+/// A queue pair's name in completions and events. It gives no rights.
+///
+/// A later queue pair in the same place, or one on another NIC, has another ID.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct QpId(Handle);
+
+impl QpId {
+    /// A small number that no other living queue pair of the NIC has, to index a table with.
+    pub const fn index(self) -> usize {
+        self.0.index as usize
+    }
+}
+
+impl From<Handle> for QpId {
+    fn from(handle: Handle) -> Self {
+        Self(handle)
+    }
+}
+
+/// A receive queue that several queue pairs draw on.
+#[derive(Debug)]
+#[must_use = "dropping the token leaks the queue"]
+pub struct Srq(pub(crate) Handle);
+
+/// Where a new queue pair belongs, and how much work it may hold.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct QpConfig(QpSpec);
+
+impl QpConfig {
+    /// A queue pair in `pd` whose completions and events go to `cq`, 64 deep each way.
+    pub const fn new(pd: &Pd, cq: &Cq) -> Self {
+        Self(QpSpec {
+            service: Service::Rc,
+            pd: pd.0,
+            send_cq: cq.0,
+            recv_cq: cq.0,
+            send_depth: 64,
+            recv_depth: 64,
+            shared_receives: None,
+        })
+    }
+
+    /// How many sends and how many receives may be posted and not yet polled.
+    pub const fn depths(mut self, send: u32, recv: u32) -> Self {
+        (self.0.send_depth, self.0.recv_depth) = (send, recv);
+        self
+    }
+
+    /// Sends the receives' completions to a queue of their own. Events stay with the sends.
+    pub const fn recv_cq(mut self, cq: &Cq) -> Self {
+        self.0.recv_cq = cq.0;
+        self
+    }
+
+    /// Takes receives from `srq`. The queue pair then has none of its own.
+    pub const fn shared_receives(mut self, srq: &Srq) -> Self {
+        self.0.shared_receives = Some(srq.0);
+        self
+    }
+
+    pub(super) const fn spec(&self, service: Service) -> QpSpec {
+        QpSpec { service, ..self.0 }
+    }
+}

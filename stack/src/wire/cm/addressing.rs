@@ -1,0 +1,94 @@
+//! How IP addresses and ports are carried in CM messages.
+
+use core::net::{IpAddr, Ipv6Addr, SocketAddr};
+
+use zerocopy::network_endian::{U16, U32};
+
+use crate::wire::{header, packed_byte};
+
+/// A family of ports. The same number in two of them is two services.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct PortSpace(pub u16);
+
+impl PortSpace {
+    /// Reliable connections.
+    pub const TCP: Self = Self(0x0106);
+    /// Datagram services.
+    pub const UDP: Self = Self(0x0111);
+    /// The only one in which Linux connects UC queue pairs.
+    pub const IB: Self = Self(0x013F);
+}
+
+header! {
+    /// What a request asks for: under IP addressing, a port.
+    pub struct ServiceId: 8 bytes {
+        prefix: U32,
+        space: U16,
+        port: U16,
+    }
+}
+
+impl ServiceId {
+    /// The ID of `port` in `space`.
+    pub const fn new(space: PortSpace, port: u16) -> Self {
+        Self { prefix: U32::ZERO, space: U16::new(space.0), port: U16::new(port) }
+    }
+
+    /// The port, unless the ID is not of the IP kind.
+    pub fn port(&self) -> Option<(PortSpace, u16)> {
+        (self.prefix.get() == 0).then(|| (PortSpace(self.space.get()), self.port.get()))
+    }
+}
+
+packed_byte! {
+    /// Byte 1 of an [`IpHeader`].
+    pub struct IpVersion {
+        /// 4 or 6.
+        pub get, set: 7, 4;
+    }
+}
+
+header! {
+    /// The addresses at the front of a request's private data.
+    pub struct IpHeader: 36 bytes {
+        version: u8,
+        ip_version: IpVersion,
+        source_port: U16,
+        source: [u8; 16],
+        destination: [u8; 16],
+    }
+}
+
+impl IpHeader {
+    /// The header of a request from `source` to `destination`, which are of one family.
+    pub fn new(source: SocketAddr, destination: IpAddr) -> Self {
+        // Unlike in a GID, an IPv4 address follows twelve zero bytes.
+        let widen = |address| match address {
+            IpAddr::V4(address) => address.to_ipv6_compatible().octets(),
+            IpAddr::V6(address) => address.octets(),
+        };
+        let mut ip_version = IpVersion::default();
+        ip_version.set(if destination.is_ipv4() { 4 } else { 6 });
+        Self {
+            version: 0,
+            ip_version,
+            source_port: source.port().into(),
+            source: widen(source.ip()),
+            destination: widen(destination),
+        }
+    }
+
+    /// The source and the destination, unless a version is unknown.
+    pub fn addresses(&self) -> Option<(SocketAddr, IpAddr)> {
+        let narrow = |bytes: [u8; 16]| match (self.version, self.ip_version.get(), bytes) {
+            (0, 4, [.., a, b, c, d]) => Some(IpAddr::from([a, b, c, d])),
+            (0, 6, _) => Some(Ipv6Addr::from(bytes).into()),
+            _ => None,
+        };
+        Some((
+            SocketAddr::new(narrow(self.source)?, self.source_port.get()),
+            narrow(self.destination)?,
+        ))
+    }
+}

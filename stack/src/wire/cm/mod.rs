@@ -1,0 +1,142 @@
+//! The InfiniBand connection manager's messages, which travel between the two QP 1s.
+//!
+//! In every message "local" means its sender. Private data has no length: it arrives padded with
+//! zeros to the full size of its field.
+//!
+//! ```
+//! use keyway::wire::cm::{self, Message, Rtu};
+//!
+//! let mut mad = [0; cm::MAD_LEN];
+//! cm::emit::<Rtu>(7, &mut mad).unwrap().ids.local.set(0x1234);
+//! let (transaction, Message::Rtu(rtu)) = cm::parse(&mad).unwrap() else { panic!() };
+//! assert_eq!((transaction, rtu.ids.local.get()), (7, 0x1234));
+//! ```
+
+mod addressing;
+mod datagram;
+mod messages;
+mod request;
+
+pub use addressing::{IpHeader, IpVersion, PortSpace, ServiceId};
+pub use datagram::{SidrRep, SidrReq, SidrStatus};
+pub use messages::{
+    Drep, Dreq, Ids, Mra, Rej, RejectInfo, RejectReason, Rep, RepDelay, RepRetry, Rtu, Subject,
+};
+pub use request::{Path, Req, ReqLocal, ReqMtu, ReqRemote, ReqRetries, ServiceLevel, Timeout};
+
+use zerocopy::network_endian::{U16, U32, U64};
+use zerocopy::{FromBytes, IntoBytes, KnownLayout};
+
+use super::{Malformed, header, put, take};
+
+/// The bytes in every management datagram.
+pub const MAD_LEN: usize = 256;
+
+header! {
+    /// The header of a management datagram.
+    pub struct MadHeader: 24 bytes {
+        base_version: u8,
+        class: u8,
+        class_version: u8,
+        method: u8,
+        status: U32,
+        transaction: U64,
+        attribute: U16,
+        reserved: U16,
+        modifier: U32,
+    }
+}
+
+const BASE_VERSION: u8 = 1;
+const CLASS: u8 = 0x07;
+const CLASS_VERSION: u8 = 2;
+const METHOD_SEND: u8 = 0x03;
+
+/// A message that can follow a [`MadHeader`].
+pub trait Attribute: FromBytes + IntoBytes + KnownLayout + crate::sealed::Sealed {
+    /// The number that names the message in the header.
+    const ID: u16;
+}
+
+macro_rules! messages {
+    ($($(#[$doc:meta])* $name:ident = $id:literal,)*) => {
+        /// A view of one message.
+        #[derive(Clone, Copy, Debug)]
+        #[non_exhaustive]
+        pub enum Message<'a> {
+            $($(#[$doc])* $name(&'a $name),)*
+        }
+
+        impl<'a> Message<'a> {
+            fn parse(attribute: u16, mut bytes: &'a [u8]) -> Result<Self, Malformed> {
+                match attribute {
+                    $($id => take(&mut bytes).map(Self::$name),)*
+                    _ => Err(Malformed::Opcode),
+                }
+            }
+        }
+
+        $(
+            impl crate::sealed::Sealed for $name {}
+            impl Attribute for $name {
+                const ID: u16 = $id;
+            }
+        )*
+    };
+}
+
+messages! {
+    /// Asks for a connection.
+    Req = 0x10,
+    /// Asks for more time to answer.
+    Mra = 0x11,
+    /// Refuses or abandons a connection.
+    Rej = 0x12,
+    /// Accepts a connection.
+    Rep = 0x13,
+    /// Confirms an acceptance.
+    Rtu = 0x14,
+    /// Asks to disconnect.
+    Dreq = 0x15,
+    /// Confirms a disconnection.
+    Drep = 0x16,
+    /// Asks which UD queue pair serves a port.
+    SidrReq = 0x17,
+    /// Says which UD queue pair serves a port.
+    SidrRep = 0x18,
+}
+
+/// Parses the payload of a datagram to QP 1 into its transaction ID and its message.
+pub fn parse(mut mad: &[u8]) -> Result<(u64, Message<'_>), Malformed> {
+    let header: &MadHeader = take(&mut mad)?;
+    if (header.class, header.method) != (CLASS, METHOD_SEND) {
+        return Err(Malformed::Opcode);
+    }
+    if (header.base_version, header.class_version) != (BASE_VERSION, CLASS_VERSION) {
+        return Err(Malformed::Version);
+    }
+    Ok((header.transaction.get(), Message::parse(header.attribute.get(), mad)?))
+}
+
+/// Writes the header of an `A` into `mad`, if it fits, and returns the message, all zeros, to fill.
+pub fn emit<A: Attribute>(transaction: u64, mad: &mut [u8]) -> Option<&mut A> {
+    A::mut_from_bytes(emit_header(A::ID, transaction, mad)?).ok()
+}
+
+fn emit_header(attribute: u16, transaction: u64, mad: &mut [u8]) -> Option<&mut [u8]> {
+    let mut rest = mad.get_mut(..MAD_LEN)?;
+    let header = MadHeader {
+        base_version: BASE_VERSION,
+        class: CLASS,
+        class_version: CLASS_VERSION,
+        method: METHOD_SEND,
+        status: U32::ZERO,
+        transaction: transaction.into(),
+        attribute: attribute.into(),
+        reserved: U16::ZERO,
+        modifier: U32::ZERO,
+    };
+    put(&mut rest, header)?;
+    rest.fill(0);
+    Some(rest)
+}

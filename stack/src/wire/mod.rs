@@ -1,0 +1,83 @@
+//! Views of every header, with no state.
+//!
+//! Applications need none of this. It is for links, decoders and tests.
+
+pub mod cm;
+mod numbers;
+pub mod roce;
+
+pub use numbers::{Mtu, Psn, QKey, Qpn, Rkey, U24};
+
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+/// Why bytes are not a packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum Malformed {
+    /// The bytes end before the headers do.
+    #[error("shorter than its headers")]
+    Truncated,
+    /// A version field names a version that is not spoken here.
+    #[error("unknown version")]
+    Version,
+    /// The opcode or message type is unknown.
+    #[error("unknown opcode")]
+    Opcode,
+    /// The payload's length does not suit the opcode or the padding.
+    #[error("impossible payload length")]
+    Length,
+}
+
+/// Declares a header that can be viewed in place, and pins its size.
+macro_rules! header {
+    ($(#[$doc:meta])* pub struct $name:ident: $size:literal bytes { $($fields:tt)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[derive(zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::KnownLayout)]
+        #[derive(zerocopy::Immutable, zerocopy::Unaligned)]
+        #[repr(C)]
+        pub struct $name { $($fields)* }
+
+        const _: () = assert!(size_of::<$name>() == $size);
+    };
+}
+pub(crate) use header;
+
+/// Declares a header byte that packs several fields.
+macro_rules! packed_byte {
+    ($(#[$doc:meta])* pub struct $name:ident { $($fields:tt)* }) => {
+        bitfield::bitfield! {
+            $(#[$doc])*
+            #[derive(Clone, Copy, Default, PartialEq, Eq)]
+            #[derive(zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::KnownLayout)]
+            #[derive(zerocopy::Immutable, zerocopy::Unaligned)]
+            #[repr(transparent)]
+            pub struct $name(u8);
+            impl Debug;
+            $($fields)*
+        }
+    };
+}
+pub(crate) use packed_byte;
+
+/// Views the front of `bytes` as a header, and moves past it.
+pub(crate) fn take<'a, H>(bytes: &mut &'a [u8]) -> Result<&'a H, Malformed>
+where
+    H: FromBytes + KnownLayout + Immutable,
+{
+    let (header, rest) = H::ref_from_prefix(bytes).map_err(|_| Malformed::Truncated)?;
+    *bytes = rest;
+    Ok(header)
+}
+
+/// Writes a header at the front of `bytes`, and moves past it.
+pub(crate) fn put<H>(bytes: &mut &mut [u8], header: H) -> Option<()>
+where
+    H: FromBytes + IntoBytes + KnownLayout + 'static,
+{
+    let (place, rest) = H::mut_from_prefix(core::mem::take(bytes)).ok()?;
+    *place = header;
+    *bytes = rest;
+    Some(())
+}

@@ -1,0 +1,198 @@
+//! The small codes that stand for times, credits and verdicts.
+
+use core::time::Duration;
+
+/// A time of 4.096 µs · 2^n, as ACK timeouts, packet lifetimes and CM timeouts are written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct TimeoutCode(u8);
+
+impl TimeoutCode {
+    /// As an ACK timeout, zero means waiting for ever.
+    pub const NEVER: Self = Self(0);
+
+    /// Keeps the low five bits of `code`.
+    pub const fn new(code: u8) -> Self {
+        Self(code & 0x1F)
+    }
+
+    /// The code itself.
+    pub const fn get(self) -> u8 {
+        self.0
+    }
+
+    /// The shortest time that is no shorter than `time`, or else the longest. Never zero.
+    pub fn at_least(time: Duration) -> Self {
+        Self::at_least_nanos(crate::time::nanos(time))
+    }
+
+    /// The time that the code stands for.
+    pub const fn duration(self) -> Duration {
+        Duration::from_nanos(self.nanos())
+    }
+
+    pub(crate) fn at_least_nanos(nanos: u64) -> Self {
+        Self((1..31).find(|&code| Self(code).nanos() >= nanos).unwrap_or(31))
+    }
+
+    #[inline]
+    pub(crate) const fn nanos(self) -> u64 {
+        4096u64.wrapping_shl(self.0 as u32)
+    }
+}
+
+/// How long a responder with no receive posted asks the requester to wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct RnrCode(u8);
+
+impl RnrCode {
+    /// Keeps the low five bits of `code`. Zero is the *longest* wait, 655.36 ms.
+    pub const fn new(code: u8) -> Self {
+        Self(code & 0x1F)
+    }
+
+    /// The code itself.
+    pub const fn get(self) -> u8 {
+        self.0
+    }
+
+    /// The shortest wait that is no shorter than `time`, or else the longest.
+    pub fn at_least(time: Duration) -> Self {
+        let nanos = crate::time::nanos(time);
+        Self((1..32).find(|&code| Self(code).nanos() >= nanos).unwrap_or(0))
+    }
+
+    /// The wait that the code stands for.
+    pub fn duration(self) -> Duration {
+        Duration::from_nanos(self.nanos())
+    }
+
+    pub(crate) fn nanos(self) -> u64 {
+        let step = if self.0 == 0 { 32 } else { self.0 };
+        u64::from(ladder(step).wrapping_mul(10_000))
+    }
+}
+
+/// 0, 1, 2, 3, 4, 6, 8, 12, 16...: the scale of both credits and RNR waits.
+#[inline]
+fn ladder(step: u8) -> u32 {
+    match step.checked_sub(2) {
+        None => u32::from(step),
+        Some(above) => u32::from(2 | (above & 1)).wrapping_shl(u32::from(above >> 1)),
+    }
+}
+
+/// The highest step of the [`ladder`] that is at most `count`.
+#[inline]
+fn step_within(count: u16) -> u8 {
+    let [low, _] = count.to_le_bytes();
+    let Some(shift) = count.checked_ilog2().and_then(|log| log.checked_sub(1)) else {
+        return low;
+    };
+    let step = shift.wrapping_mul(2).wrapping_add(u32::from(count).wrapping_shr(shift));
+    u8::try_from(step.min(30)).unwrap_or(30)
+}
+
+/// Why a responder refused a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub enum Nak {
+    /// A packet is missing; the NAK carries the PSN expected.
+    Sequence,
+    /// The request breaks the protocol, or the queue pair does not allow it.
+    InvalidRequest,
+    /// The key, the range or the region's rights are wrong.
+    RemoteAccess,
+    /// The responder failed for a reason of its own.
+    RemoteOperation,
+}
+
+/// The verdict in an acknowledgement.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub enum Syndrome {
+    /// Everything up to this PSN has been executed.
+    Ack {
+        /// The receives available, if the responder counts them. The wire rounds them down.
+        credits: Option<u16>,
+    },
+    /// No receive was posted for this PSN.
+    ReceiverNotReady(RnrCode),
+    /// This PSN was refused.
+    Nak(Nak),
+}
+
+impl Syndrome {
+    const NO_CREDIT_COUNT: u8 = 31;
+
+    #[inline]
+    pub(super) fn decode(byte: u8) -> Option<Self> {
+        let code = byte & 0x1F;
+        Some(match (byte >> 5 & 3, code) {
+            (0, Self::NO_CREDIT_COUNT) => Self::Ack { credits: None },
+            (0, _) => Self::Ack { credits: u16::try_from(ladder(code)).ok() },
+            (1, _) => Self::ReceiverNotReady(RnrCode::new(code)),
+            (3, 0) => Self::Nak(Nak::Sequence),
+            (3, 1) => Self::Nak(Nak::InvalidRequest),
+            (3, 2) => Self::Nak(Nak::RemoteAccess),
+            (3, 3) => Self::Nak(Nak::RemoteOperation),
+            _ => return None,
+        })
+    }
+
+    #[inline]
+    pub(super) fn encode(self) -> u8 {
+        match self {
+            Self::Ack { credits } => credits.map_or(Self::NO_CREDIT_COUNT, step_within),
+            Self::ReceiverNotReady(wait) => 0x20 | wait.get(),
+            Self::Nak(nak) => 0x60 | nak as u8,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rnr_codes_match_the_standard_table() {
+        let micros = [
+            655_360, 10, 20, 30, 40, 60, 80, 120, 160, 240, 320, 480, 640, 960, 1280, 1920, 2560,
+            3840, 5120, 7680, 10_240, 15_360, 20_480, 30_720, 40_960, 61_440, 81_920, 122_880,
+            163_840, 245_760, 327_680, 491_520,
+        ];
+        for (code, micros) in (0..).zip(micros) {
+            assert_eq!(RnrCode::new(code).duration(), Duration::from_micros(micros));
+            assert_eq!(RnrCode::at_least(Duration::from_micros(micros)).get(), code);
+        }
+    }
+
+    #[test]
+    fn no_wait_becomes_the_shortest_code_not_code_zero() {
+        assert_eq!(RnrCode::at_least(Duration::ZERO).get(), 1);
+        assert_eq!(RnrCode::at_least(Duration::MAX).get(), 0);
+        assert_eq!(TimeoutCode::at_least(Duration::ZERO).get(), 1);
+        assert_eq!(TimeoutCode::at_least(Duration::from_millis(67)).get(), 14);
+        assert_eq!(TimeoutCode::at_least(Duration::from_millis(68)).get(), 15);
+        assert_eq!(TimeoutCode::at_least(Duration::MAX).get(), 31);
+    }
+
+    #[test]
+    fn credits_round_down_to_the_nearest_code() {
+        assert_eq!([0, 1, 2, 3, 4, 5, 6, 7, 30].map(ladder), [0, 1, 2, 3, 4, 6, 8, 12, 32768]);
+        for count in 0..=u16::MAX {
+            let step = step_within(count);
+            assert!(ladder(step) <= u32::from(count));
+            assert!(step == 30 || ladder(step + 1) > u32::from(count));
+        }
+    }
+
+    #[test]
+    fn every_defined_syndrome_round_trips() {
+        for byte in 0..0x80 {
+            let defined = byte < 0x40 || (0x60..0x64).contains(&byte);
+            assert_eq!(Syndrome::decode(byte).map(Syndrome::encode), defined.then_some(byte));
+        }
+    }
+}

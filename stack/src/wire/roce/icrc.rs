@@ -1,0 +1,269 @@
+//! The invariant CRC, which covers the IP and UDP headers as well as the packet.
+
+use core::net::{IpAddr, Ipv6Addr};
+
+use zerocopy::IntoBytes;
+
+use super::{Bth, ICRC_LEN, UDP_PORT};
+
+/// Continues a CRC-32 (the Ethernet and zlib one) over more bytes, as zlib's `crc32` does.
+///
+/// The first argument is the finished CRC of the bytes so far, and zero for none.
+pub type Crc32 = fn(u32, &[u8]) -> u32;
+
+/// A [`Crc32`] that runs anywhere, on a 1 KiB table.
+pub fn portable_crc32(crc: u32, bytes: &[u8]) -> u32 {
+    static TABLE: crc::Crc<u32> = crc::Crc::<u32>::new(&crc::CRC_32_ISO_HDLC);
+    let mut digest = TABLE.digest_with_initial((!crc).reverse_bits());
+    digest.update(bytes);
+    digest.finalize()
+}
+
+/// The fields of the IP and UDP headers around a packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub struct Envelope {
+    /// The sender's address.
+    pub source: IpAddr,
+    /// The receiver's address, of the same family.
+    pub destination: IpAddr,
+    /// The UDP source port. It spreads flows over paths; nothing replies to it.
+    pub source_port: u16,
+    /// The IPv4 identification field. IPv6 has none.
+    pub ip_id: u16,
+    /// The IPv4 "don't fragment" flag, which every known RoCE sender sets.
+    pub dont_fragment: bool,
+    /// DSCP in the top six bits, ECN in the low two.
+    pub traffic_class: u8,
+    /// The IPv4 TTL or IPv6 hop limit.
+    pub hop_limit: u8,
+}
+
+const UDP_LEN: u16 = 8;
+const IPV4_LEN: u16 = 20;
+const BTH_LEN: usize = size_of::<Bth>();
+
+impl Envelope {
+    /// The hop limit of packets whose sender chose none.
+    pub const DEFAULT_HOP_LIMIT: u8 = 64;
+
+    /// An envelope as a UDP socket sends it: ID zero and "don't fragment".
+    #[inline]
+    pub const fn new(source: IpAddr, destination: IpAddr, source_port: u16) -> Self {
+        Self {
+            source,
+            destination,
+            source_port,
+            ip_id: 0,
+            dont_fragment: true,
+            traffic_class: 0,
+            hop_limit: Self::DEFAULT_HOP_LIMIT,
+        }
+    }
+
+    /// Writes the ICRC into the last four bytes of `packet`, a whole UDP payload.
+    /// Bytes too few or too many to be a packet are left as they are.
+    #[inline]
+    pub fn seal(&self, packet: &mut [u8], crc32: Crc32) {
+        if let (Some(icrc), Some(place)) = (self.icrc(packet, crc32), packet.last_chunk_mut()) {
+            *place = icrc.to_le_bytes();
+        }
+    }
+
+    /// Whether `packet`, a whole UDP payload, ends in the right ICRC.
+    #[inline]
+    pub fn verify(&self, packet: &[u8], crc32: Crc32) -> bool {
+        self.mismatch(packet, crc32) == Some(0)
+    }
+
+    /// The IPv4 ID with which the ICRC of `packet` is right, if there is one.
+    ///
+    /// This is for links that cannot see the ID. It spends 16 of the ICRC's 32 bits on finding it,
+    /// so one damaged packet in 65,536 passes. It is quickest when `ip_id` is right already.
+    /// Over IPv6 it is the full check.
+    #[inline]
+    pub fn solve_ip_id(&self, packet: &[u8], crc32: Crc32) -> Option<u16> {
+        /// From the start of the ID to the end of the UDP header.
+        const ID_TO_PACKET: usize = 16 + UDP_LEN as usize;
+
+        let mismatch = self.mismatch(packet, crc32)?;
+        if mismatch == 0 {
+            return Some(self.ip_id);
+        }
+        if !self.destination.is_ipv4() {
+            return None;
+        }
+        // A CRC is linear: the mismatch is the CRC of the wrong bits alone, followed by zeros.
+        // Running it backwards over those zeros must end on two bytes.
+        let distance = packet.len().checked_add(ID_TO_PACKET - ICRC_LEN)?;
+        let wrong_bits = u16::try_from(rewind(mismatch, distance)?).ok()?;
+        Some(self.ip_id ^ wrong_bits.swap_bytes())
+    }
+
+    #[inline]
+    fn mismatch(&self, packet: &[u8], crc32: Crc32) -> Option<u32> {
+        Some(self.icrc(packet, crc32)? ^ u32::from_le_bytes(*packet.last_chunk()?))
+    }
+
+    fn icrc(&self, packet: &[u8], crc32: Crc32) -> Option<u32> {
+        let udp_len = u16::try_from(packet.len()).ok()?.checked_add(UDP_LEN)?;
+        let (body, _) = packet.split_last_chunk::<ICRC_LEN>()?;
+        let (bth, rest) = body.split_first_chunk::<BTH_LEN>()?;
+
+        // Whatever a router may change counts as all ones, as do eight bytes in front.
+        let [port, destination_port, len] =
+            [self.source_port, UDP_PORT, udp_len].map(u16::to_be_bytes);
+        let mut tail = Tail { udp: [port, destination_port, len, [0xFF; 2]], bth: *bth };
+        tail.bth[4] = 0xFF;
+        let front = match (self.source, self.destination) {
+            (IpAddr::V4(source), IpAddr::V4(destination)) => {
+                let [len_high, len_low] = udp_len.checked_add(IPV4_LEN)?.to_be_bytes();
+                let [id_high, id_low] = self.ip_id.to_be_bytes();
+                let flags = if self.dont_fragment { 0x40 } else { 0 };
+                let ip = [
+                    [0x45, 0xFF, len_high, len_low],
+                    [id_high, id_low, flags, 0],
+                    [0xFF, 17, 0xFF, 0xFF],
+                    source.octets(),
+                    destination.octets(),
+                ];
+                crc32(0, Front { ones: [0xFF; 8], ip, tail }.as_bytes())
+            }
+            (source, destination) => {
+                let [len_high, len_low] = len;
+                let ip = Ipv6Header {
+                    fixed: [0x6F, 0xFF, 0xFF, 0xFF, len_high, len_low, 17, 0xFF],
+                    addresses: [source, destination].map(|address| to_gid(address).octets()),
+                };
+                crc32(0, Front { ones: [0xFF; 8], ip, tail }.as_bytes())
+            }
+        };
+        Some(crc32(front, rest))
+    }
+}
+
+/// The 16-byte form of an address: IPv4 becomes `::ffff:a.b.c.d`.
+pub(crate) const fn to_gid(address: IpAddr) -> Ipv6Addr {
+    match address {
+        IpAddr::V4(address) => address.to_ipv6_mapped(),
+        IpAddr::V6(address) => address,
+    }
+}
+
+/// The masked headers, side by side so that one call covers them.
+#[derive(IntoBytes, zerocopy::Immutable)]
+#[repr(C, packed)]
+struct Front<Ip> {
+    ones: [u8; 8],
+    ip: Ip,
+    tail: Tail,
+}
+
+#[derive(IntoBytes, zerocopy::Immutable)]
+#[repr(C)]
+struct Ipv6Header {
+    fixed: [u8; 8],
+    addresses: [[u8; 16]; 2],
+}
+
+#[derive(IntoBytes, zerocopy::Immutable)]
+#[repr(C)]
+struct Tail {
+    udp: [[u8; 2]; 4],
+    bth: [u8; BTH_LEN],
+}
+
+// Polynomials modulo the CRC's own, reflected: the top bit is the constant term.
+const POLYNOMIAL: u32 = 0xEDB8_8320;
+const ONE: u32 = 1 << 31;
+const INVERSE_OF_X: u32 = (POLYNOMIAL ^ ONE) << 1 | 1;
+
+const fn multiply(mut left: u32, mut right: u32) -> u32 {
+    let mut product = 0;
+    while left != 0 {
+        product ^= right & (left >> 31).wrapping_neg();
+        right = right >> 1 ^ POLYNOMIAL & (right & 1).wrapping_neg();
+        left <<= 1;
+    }
+    product
+}
+
+/// The factors that undo 0, 1, 2... steps of 2^`log2_bits` zero bits each.
+#[expect(
+    clippy::indexing_slicing,
+    clippy::arithmetic_side_effects,
+    reason = "runs at compile time"
+)]
+const fn rewind_factors<const N: usize>(mut log2_bits: u32) -> [u32; N] {
+    let mut step = INVERSE_OF_X;
+    while log2_bits > 0 {
+        step = multiply(step, step);
+        log2_bits -= 1;
+    }
+    let (mut factors, mut index) = ([ONE; N], 1);
+    while index < N {
+        factors[index] = multiply(factors[index - 1], step);
+        index += 1;
+    }
+    factors
+}
+
+/// The CRC register as it was `bytes` zero bytes ago. The tables reach past the largest packet.
+fn rewind(register: u32, bytes: usize) -> Option<u32> {
+    static BYTES: [u32; 64] = rewind_factors(3);
+    static BLOCKS_OF_64: [u32; 72] = rewind_factors(9);
+    Some(multiply(multiply(register, *BYTES.get(bytes % 64)?), *BLOCKS_OF_64.get(bytes / 64)?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    fn envelope(ip_id: u16) -> Envelope {
+        Envelope { ip_id, ..Envelope::new([10, 0, 17, 1].into(), [10, 0, 18, 1].into(), 0) }
+    }
+
+    #[test]
+    fn the_portable_crc_gives_the_check_value_in_any_number_of_steps() {
+        assert_eq!(portable_crc32(0, b"123456789"), 0xCBF4_3926);
+        assert_eq!(portable_crc32(portable_crc32(0, b"1234"), b"56789"), 0xCBF4_3926);
+    }
+
+    #[test]
+    fn only_the_fields_that_routers_change_are_left_out() {
+        let mut packet = [7; 40];
+        envelope(1).seal(&mut packet, portable_crc32);
+        let rerouted = Envelope { traffic_class: 0xC2, hop_limit: 3, ..envelope(1) };
+        assert!(rerouted.verify(&packet, portable_crc32));
+        assert!(!envelope(2).verify(&packet, portable_crc32));
+        assert!(!Envelope { source_port: 1, ..rerouted }.verify(&packet, portable_crc32));
+        assert!(!Envelope { dont_fragment: false, ..rerouted }.verify(&packet, portable_crc32));
+        for index in 0..packet.len() {
+            let mut changed = packet;
+            changed[index] ^= 0x80;
+            assert_eq!(rerouted.verify(&changed, portable_crc32), index == 4);
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn the_ip_id_is_recovered_from_any_guess(id: u16, guess: u16, len in 16..4160usize) {
+            let mut packet = std::vec![0x5A; len];
+            envelope(id).seal(&mut packet, portable_crc32);
+            prop_assert_eq!(envelope(guess).solve_ip_id(&packet, portable_crc32), Some(id));
+        }
+    }
+
+    #[test]
+    fn solving_for_the_id_still_catches_damage() {
+        let mut packet = [0x5A; 128];
+        envelope(0x718C).seal(&mut packet, portable_crc32);
+        for bit in 40..128 * 8 {
+            let mut damaged = packet;
+            damaged[bit / 8] ^= 1 << (bit % 8);
+            assert_eq!(envelope(0).solve_ip_id(&damaged, portable_crc32), None, "bit {bit}");
+        }
+    }
+}
