@@ -1,1 +1,3 @@
 //! The simulator and test programs behind the `keyway` command.
+
+pub mod decode;

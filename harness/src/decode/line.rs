@@ -1,0 +1,163 @@
+//! What is said about one packet, as text or as JSON.
+
+use std::fmt::{self, Display};
+use std::io::{self, Write};
+use std::time::Duration;
+
+use keyway::{Psn, Qpn};
+use serde::ser::{Serialize, SerializeMap, Serializer};
+
+use super::capture::Frame;
+use super::network::Ip;
+use super::words;
+
+/// How packets are printed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    /// A line per packet, then a summary.
+    Text,
+    /// An object per packet, and nothing else.
+    Json,
+}
+
+pub(super) enum Value {
+    Number(u64),
+    /// Shown in hexadecimal, with this many digits.
+    Id(u32, usize),
+    /// Hexadecimal even in JSON, many of whose readers round 64-bit numbers.
+    Wide(u64),
+    Time(Duration),
+    Text(String),
+    /// A flag that is set. One that is not is left out.
+    Set,
+}
+
+pub(super) struct Line {
+    protocol: &'static str,
+    /// Absent if the packet ends before it.
+    opcode: Option<u8>,
+    pub(super) name: String,
+    fields: Vec<(&'static str, Value)>,
+    notes: Vec<String>,
+}
+
+impl Line {
+    pub(super) fn new(protocol: &'static str, opcode: Option<u8>) -> Self {
+        Self { protocol, opcode, name: String::new(), fields: Vec::new(), notes: Vec::new() }
+    }
+
+    pub(super) fn put(&mut self, key: &'static str, value: impl Into<Value>) {
+        self.fields.push((key, value.into()));
+    }
+
+    pub(super) fn flag(&mut self, key: &'static str, set: bool) {
+        self.fields.extend(set.then_some((key, Value::Set)));
+    }
+
+    pub(super) fn note(&mut self, words: impl Display) {
+        self.notes.push(words.to_string());
+    }
+
+    pub(super) fn print(
+        mut self,
+        frame: &Frame,
+        ip: &Ip,
+        format: Format,
+        output: &mut impl Write,
+    ) -> io::Result<()> {
+        if let Some((id, priority)) = ip.vlan {
+            self.put("vlan", id);
+            self.put("priority", priority);
+        }
+        self.flag("ecn_ce", ip.congestion_experienced);
+        match format {
+            Format::Text => self.print_text(frame, ip, output)?,
+            Format::Json => self.print_json(frame, ip, output)?,
+        }
+        writeln!(output)
+    }
+
+    fn print_text(&self, frame: &Frame, ip: &Ip, output: &mut impl Write) -> io::Result<()> {
+        let decimals = if frame.fine_stamp { 9 } else { 6 };
+        write!(output, "{:5} {:10.decimals$} ", frame.number, frame.seconds)?;
+        write!(output, "{} > {}  {:23}", ip.source, ip.destination, self.name)?;
+        for (key, value) in &self.fields {
+            match value {
+                Value::Set => write!(output, " {key}")?,
+                _ => write!(output, " {key}={value}")?,
+            }
+        }
+        self.notes.iter().try_for_each(|note| write!(output, " [{note}]"))
+    }
+
+    fn print_json(
+        &self,
+        frame: &Frame,
+        ip: &Ip,
+        output: &mut impl Write,
+    ) -> serde_json::Result<()> {
+        let mut serializer = serde_json::Serializer::new(output);
+        let mut object = serializer.serialize_map(None)?;
+        object.serialize_entry("frame", &frame.number)?;
+        object.serialize_entry("time", &frame.seconds)?;
+        object.serialize_entry("source", &ip.source)?;
+        object.serialize_entry("destination", &ip.destination)?;
+        object.serialize_entry("protocol", self.protocol)?;
+        object.serialize_entry("opcode", &self.opcode)?;
+        object.serialize_entry("name", &self.name)?;
+        for (key, value) in &self.fields {
+            object.serialize_entry(key, value)?;
+        }
+        if !self.notes.is_empty() {
+            object.serialize_entry("notes", &self.notes)?;
+        }
+        object.end()
+    }
+}
+
+impl Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Number(number) => number.fmt(f),
+            Self::Id(id, digits) => write!(f, "0x{id:0digits$x}"),
+            Self::Wide(number) => write!(f, "{number:#x}"),
+            Self::Time(time) => words::duration(*time).replace(' ', "").fmt(f),
+            Self::Text(text) => text.fmt(f),
+            Self::Set => true.fmt(f),
+        }
+    }
+}
+
+impl Serialize for Value {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Number(number) => number.serialize(serializer),
+            Self::Id(id, _) => id.serialize(serializer),
+            Self::Time(time) => time.as_secs_f64().serialize(serializer),
+            Self::Wide(_) | Self::Text(_) => serializer.collect_str(self),
+            Self::Set => true.serialize(serializer),
+        }
+    }
+}
+
+macro_rules! values {
+    ($($from:ty: $convert:expr,)*) => {
+        $(impl From<$from> for Value {
+            fn from(value: $from) -> Self {
+                $convert(value)
+            }
+        })*
+    };
+}
+
+values! {
+    u8: |number| Self::Number(u64::from(number)),
+    u16: |number| Self::Number(u64::from(number)),
+    u32: |number| Self::Number(u64::from(number)),
+    usize: |number| Self::Number(number as u64),
+    Psn: |psn: Psn| psn.get().into(),
+    Qpn: |qpn: Qpn| Self::Id(qpn.get(), 6),
+    Duration: Self::Time,
+    String: Self::Text,
+    &str: |text: &str| Self::Text(text.into()),
+}

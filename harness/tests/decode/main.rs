@@ -1,0 +1,9 @@
+//! `keyway decode`, on captures of Linux peers and on variants of them that the tests build.
+
+mod containers;
+mod icrc;
+mod links;
+mod linux;
+mod robustness;
+mod summary;
+mod support;
