@@ -5,7 +5,9 @@
 use std::net::{IpAddr, Ipv6Addr};
 
 use etherparse::{NetSlice, SlicedPacket, TransportSlice};
-use keyway::wire::cm::{self, IpHeader, Message, PortSpace, ServiceId};
+use keyway::wire::cm::{
+    self, IpHeader, Message, PortSpace, RejectReason, ServiceId, SidrStatus, Subject,
+};
 use keyway::wire::roce::{Envelope, Operation, Packet, portable_crc32};
 use keyway::{Mtu, QKey};
 use keyway_harness::decode::Format;
@@ -40,8 +42,8 @@ fn message(frame: &[u8]) -> Message<'_> {
 
 #[test]
 fn the_stack_computes_every_icrc_as_linux_does() {
-    let frames = [frames(RPING), frames(RDS)].concat();
-    assert_eq!(frames.len(), 173);
+    let frames = [RPING, RDS, TOUR, LOSS].map(frames).concat();
+    assert_eq!(frames.len(), 535);
     for frame in &frames {
         let (mut envelope, packet) = unwrap(frame);
         assert!(envelope.verify(packet, portable_crc32));
@@ -55,7 +57,7 @@ fn the_stack_computes_every_icrc_as_linux_does() {
 
 #[test]
 fn the_stack_emits_every_packet_as_linux_does_but_for_migreq() {
-    for frame in [frames(RPING), frames(RDS)].concat() {
+    for frame in [RPING, RDS, TOUR, LOSS].map(frames).concat() {
         let bytes = unwrap(&frame).1;
         let packet = Packet::parse(bytes).unwrap();
         let mut ours = sealed(&envelope(1, 2, 0), packet.header, packet.payload);
@@ -120,10 +122,74 @@ fn the_stack_reads_the_other_messages() {
     assert_eq!(ids, [(server, client), (client, server), (client, server), (server, client)]);
 }
 
+/// tshark shows SIDR as bytes only; these values are `udaddy`'s.
+#[test]
+fn the_stack_reads_a_lookup_and_a_rejection() {
+    let frames = frames(TOUR);
+    let [Message::SidrReq(req), Message::SidrRep(rep), Message::Rej(rej)] =
+        [0, 1, 7].map(|index| message(&frames[index]))
+    else {
+        panic!("not a SIDR_REQ, a SIDR_REP and a REJ")
+    };
+    assert_eq!([req.service, rep.service], [ServiceId::new(PortSpace::UDP, 7174); 2]);
+    assert_eq!([req.request_id.get(), rep.request_id.get()], [0x99A5_DF05; 2]);
+    assert_eq!(req.ip.addresses().unwrap().1, IpAddr::from([192, 0, 2, 2]));
+    assert_eq!(
+        (rep.status, rep.qpn.get(), QKey(rep.qkey.get())),
+        (SidrStatus::FOUND, 0x11, QKey::RDMA_CM)
+    );
+
+    assert_eq!((rej.ids.local.get(), rej.ids.remote.get()), (0, 0x98A5_DF05));
+    assert_eq!(
+        (rej.subject, RejectReason(rej.reason.get())),
+        (Subject::REQ, RejectReason::NO_LISTENER)
+    );
+}
+
 #[test]
 fn every_icrc_is_ok() {
-    assert_eq!(column(&objects(RPING), "icrc"), ["ok"; 88]);
-    assert_eq!(column(&objects(RDS), "icrc"), ["ok"; 85]);
+    for (capture, packets) in [(RPING, 88), (RDS, 85), (LOSS, 238), (TOUR, 124), (TOUR_ANY, 372)] {
+        assert_eq!(column(&objects(capture), "icrc"), vec!["ok"; packets]);
+    }
+}
+
+fn assert_says(capture: &[u8], phrases: &[&str]) {
+    let summary = summary(capture);
+    for phrase in phrases {
+        assert!(summary.contains(phrase), "no `{phrase}` in:\n{summary}");
+    }
+}
+
+/// rxe's own counters showed five RNR NAKs and five requests out of sequence, for twelve SENDs.
+#[test]
+fn the_tour_is_summed_up_alike_however_often_each_packet_was_seen() {
+    for capture in [TOUR, TOUR_ANY] {
+        let phrases = [
+            "192.0.2.2 named QP 0x000011.",
+            "192.0.2.2 rejected the connection: nothing listens on that port",
+            "UC between 192.0.2.3 and 192.0.2.2 QP 0x000012, path MTU 256",
+            "RC between 192.0.2.3 QP 0x000016 and 192.0.2.2 QP 0x000015",
+            "sent 42 packets with 672 bytes of payload:\n    30 request packets resent",
+            " 5 NAKs because a packet was missing",
+            " 5 RNR waits because no receive was posted, asking for 3.2 ms in all",
+        ];
+        assert_says(capture, &phrases);
+        assert_eq!(summary(capture).matches("\n    ").count(), 3);
+    }
+}
+
+/// rxe's own counters showed two gaps, and one NAK that arrived.
+#[test]
+fn real_loss_is_summed_up() {
+    let phrases = [
+        "issues 1); sent 1 more time (frame 5).",
+        " 2 gaps in its requests, with 2 PSNs missing (first at frame 128)",
+        " 1 NAK because a packet was missing (frame 170)",
+        " 3 gaps in its READ responses (first at frame 9)",
+        " 13 request packets resent (first at frame 10)",
+        " 6 response packets resent (first at frame 11)",
+    ];
+    assert_says(LOSS, &phrases);
 }
 
 #[test]

@@ -70,10 +70,10 @@ proptest! {
         picks in prop::collection::vec((any::<Index>(), edits(4), 1..3u8, 1..3u8, 1..3usize), 1..40),
         snap in prop_oneof![28..400usize, Just(65535)],
     ) {
-        let mut originals = frames(RPING);
-        originals.drain(18..51);
+        let (rping, tour) = (frames(RPING), frames(TOUR));
+        let originals = [&rping[..18], &rping[51..53], &tour[..12], &tour[40..42], &tour[74..76]].concat();
         let packets = picks.iter().map(|(pick, edits, from, to, copies)| {
-            let mut packet = pick.get(&originals[..20])[42..].to_vec();
+            let mut packet = pick.get(&originals)[42..].to_vec();
             let headers = packet.len().min(96);
             edit(&mut packet[..headers], edits);
             envelope(*from, *to, 0).seal(&mut packet, portable_crc32);

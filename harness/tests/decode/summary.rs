@@ -214,6 +214,35 @@ fn a_rejection_is_told_in_words() {
 }
 
 #[test]
+fn a_damaged_packet_counts_as_lost() {
+    across_the_wrap(|script| {
+        script.send(&[0, 1, 2]).packets[1][42] ^= 1;
+        let expected = [
+            "1 packet with a bad ICRC, which a receiver drops (frame 2)",
+            "1 gap in its requests, with 1 PSN missing (frame 3)",
+        ];
+        assert_eq!(script.troubles(), expected);
+    });
+}
+
+#[test]
+fn a_congestion_notification_has_no_place_in_the_sequence() {
+    across_the_wrap(|script| {
+        let cnp = Header::new(
+            Service::Congestion,
+            Qpn::new(0x10),
+            Psn::new(0),
+            Operation::CongestionNotification,
+        );
+        let cnp = datagram(&envelope(2, 1, 0), &sealed(&envelope(2, 1, 0), cnp, &[0; 16]));
+        script.send(&[0]).packets.push(cnp);
+        script.send(&[1]).answer(1, ACK);
+        assert_eq!(script.troubles(), ["1 request to slow down, by CNP (frame 2)"]);
+        assert_eq!(script.summary().matches("between").count(), 1);
+    });
+}
+
+#[test]
 fn the_cm_tells_which_psn_comes_first() {
     let mut frames = frames(RPING);
     frames.remove(3);

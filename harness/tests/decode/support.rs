@@ -1,12 +1,15 @@
 //! Writes captures and packets, and runs the decoder on them.
 
-use std::io::Write;
+use std::io::{Read, Write};
 
 use keyway::wire::roce::{Envelope, Header, UDP_PORT, portable_crc32};
 use keyway_harness::decode::{Format, explain};
 use serde_json::Value;
 
 pub(crate) const RPING: &[u8] = include_bytes!("../captures/linux-rxe-rping.pcap");
+pub(crate) const LOSS: &[u8] = include_bytes!("../captures/linux-rxe-loss.pcap.gz");
+pub(crate) const TOUR: &[u8] = include_bytes!("../captures/linux-rxe-tour.pcap.gz");
+pub(crate) const TOUR_ANY: &[u8] = include_bytes!("../captures/linux-rxe-tour-any.pcap.gz");
 pub(crate) const RDS: &[u8] = include_bytes!("../captures/linux-rds.pcap");
 pub(crate) const IWARP: &[u8] = include_bytes!("../captures/linux-siw-rping.pcap");
 
@@ -16,7 +19,11 @@ pub(crate) const ETHERNET_LEN: usize = 14;
 
 /// The Ethernet frames of one of the captures above.
 pub(crate) fn frames(capture: &[u8]) -> Vec<Vec<u8>> {
-    let (_, capture) = pcap_parser::parse_pcap(capture).unwrap();
+    let mut file = Vec::new();
+    if flate2::read::GzDecoder::new(capture).read_to_end(&mut file).is_err() {
+        file = capture.into();
+    }
+    let (_, capture) = pcap_parser::parse_pcap(&file).unwrap();
     capture.blocks.iter().map(|record| record.data.to_vec()).collect()
 }
 
