@@ -6,8 +6,10 @@
 
 mod clock;
 mod error;
+mod heap;
 mod host;
 
 pub use clock::Clock;
 pub use error::Error;
+pub use heap::Heap;
 pub use host::{Buf, Host};

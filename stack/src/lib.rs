@@ -21,6 +21,10 @@
 extern crate std;
 
 mod api;
+mod log;
+pub mod roce;
+mod soft;
+pub mod storage;
 mod time;
 pub mod wire;
 

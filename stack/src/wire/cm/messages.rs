@@ -67,7 +67,7 @@ header! {
         pub info_len: RejectInfo,
         /// A [`RejectReason`].
         pub reason: U16,
-        /// Details: the sender's GUID after a timeout, or the MTU that it can do.
+        /// Details, such as the sender's GUID after a timeout.
         pub info: [u8; 72],
         /// For the application.
         pub private_data: [u8; 148],

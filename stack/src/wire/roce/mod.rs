@@ -19,6 +19,7 @@ mod packet;
 
 pub use codes::{Nak, RnrCode, Syndrome, TimeoutCode};
 pub use headers::{Aeth, AtomicEth, Bth, BthAck, BthCongestion, BthFlags, Deth, Reth};
+pub(crate) use icrc::to_gid;
 pub use icrc::{Crc32, Envelope, portable_crc32};
 pub use operation::{Atomic, Operation, Position, SendExtra, Service};
 pub use packet::{Emitted, Header, Packet};

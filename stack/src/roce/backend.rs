@@ -1,0 +1,233 @@
+//! The engine as a [`Backend`]: each call goes to the part that owns it.
+
+use core::net::SocketAddr;
+
+use rand_core::Rng;
+
+use super::Engine;
+use super::cm::{ACCEPT_DATA, CONNECT_DATA, REJECT_DATA};
+use super::qp::{Qp, check_service};
+use super::tables::MAX_DEPTH;
+use crate::backend::{Handle, Job, Payload, Progress, QpSpec, Scope, Service, Transition};
+use crate::storage::Storage;
+use crate::{
+    Access, Backend, Buffers, CloseReason, Destination, Dial, Done, Error, Event, Failure,
+    InfiniBand, Limits, Offer, Psn, Qpn, Refused, Remote, Terms, Wake,
+};
+
+/// Fits a table's name for a row into a QPN, avoiding the special ones at both ends of the range.
+fn to_qpn(name: u32) -> Qpn {
+    let low = name & 0x7F_FFFF;
+    Qpn::new(if low < 16 { low | 0x40_0000 } else { low })
+}
+
+impl<S: Storage, R: Rng> Backend for Engine<S, R> {
+    type Buf = S::Buf;
+
+    fn limits(&self) -> Limits {
+        Limits {
+            queue_pairs: u32::try_from(self.transports.device.queue_pairs()).unwrap_or(u32::MAX),
+            queue_depth: u16::MAX.into(),
+            message_len: Payload::<S::Buf>::MAX_LEN,
+            initiator_depth: MAX_DEPTH.into(),
+            responder_resources: self.transports.max_resources.into(),
+            mtu: Some(self.config().mtu),
+            atomics: true,
+            immediates: true,
+            connect_data: CONNECT_DATA.into(),
+            accept_data: ACCEPT_DATA.into(),
+            reject_data: REJECT_DATA.into(),
+        }
+    }
+
+    fn create_pd(&mut self) -> Result<Handle, Error> {
+        Ok(self.transports.device.create_pd())
+    }
+
+    fn destroy_pd(&mut self, pd: Handle) -> Result<(), Error> {
+        self.transports.device.destroy_pd(pd)
+    }
+
+    fn create_cq(&mut self, wake: Wake) -> Result<Handle, Error> {
+        self.transports.device.create_cq(wake)
+    }
+
+    fn destroy_cq(&mut self, cq: Handle) -> Result<(), Error> {
+        self.transports.device.destroy_cq(cq)
+    }
+
+    fn create_qp(&mut self, spec: &QpSpec) -> Result<Handle, Error> {
+        check_service(spec.service)?;
+        let mtu = self.config().mtu;
+        self.transports
+            .device
+            .create_qp(spec, self.rng.next_u32(), |name| Qp::new(to_qpn(name), spec.service, mtu))
+    }
+
+    fn transition(&mut self, qp: Handle, to: Transition) -> Result<(), Error> {
+        let mtu = self.config().mtu;
+        let (mut queues, _) = self.transports.device.held(qp)?;
+        match to {
+            Transition::Fail => queues.fail(Failure::Flushed),
+            Transition::Reset => {
+                let qp = self.transports.device.reset(qp)?;
+                *qp = Qp::new(qp.qpn, qp.service(), mtu);
+            }
+            _ => {
+                let ix = queues.ix();
+                self.transports.transition(ix, to)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn destroy_qp(&mut self, qp: Handle) -> Result<(), Error> {
+        self.transports.device.destroy_qp(qp)
+    }
+
+    fn discard(&mut self, qp: Handle) -> Result<(), Error> {
+        match self.transports.device.peek_held(qp)?.1.connection {
+            Some(_) => self.cm.discard(qp, &mut self.transports),
+            None => self.transports.device.discard(qp),
+        }
+    }
+
+    #[inline]
+    fn post(&mut self, qp: Handle, job: Job<S::Buf>) -> Result<(), Refused<Job<S::Buf>>> {
+        self.transports.post(qp, job)
+    }
+
+    #[inline]
+    fn poll(&mut self, cq: Handle) -> Option<Done<S::Buf>> {
+        self.transports.device.poll(cq)
+    }
+
+    fn poll_event(&mut self, cq: Handle) -> Option<Event> {
+        self.transports.device.poll_event(cq)
+    }
+
+    fn grant(
+        &mut self,
+        scope: Scope,
+        buffer: S::Buf,
+        access: Access,
+    ) -> Result<(Handle, Remote), Refused<S::Buf>> {
+        self.transports.device.grant(scope, buffer, access, self.rng.next_u32())
+    }
+
+    fn revoke(&mut self, region: Handle) -> Result<S::Buf, Error> {
+        self.transports.device.revoke(region)
+    }
+
+    fn copy_in(&mut self, region: Handle, offset: usize, bytes: &[u8]) -> Result<(), Error> {
+        self.transports.device.copy_in(region, offset, bytes)
+    }
+
+    fn copy_out(&self, region: Handle, offset: usize, bytes: &mut [u8]) -> Result<(), Error> {
+        self.transports.device.copy_out(region, offset, bytes)
+    }
+
+    fn listen(
+        &mut self,
+        service: Service,
+        address: SocketAddr,
+    ) -> Result<(Handle, SocketAddr), Error> {
+        check_service(service)?;
+        self.cm.listen(service, address, &self.transports.config, self.rng.next_u32())
+    }
+
+    fn unlisten(&mut self, listener: Handle) -> Result<(), Error> {
+        self.cm.unlisten(listener, &mut self.transports)
+    }
+
+    fn incoming(&mut self, listener: Handle) -> Option<(Handle, Terms)> {
+        self.cm.incoming(listener, &self.transports.config)
+    }
+
+    fn private_data(&self, request: Handle) -> &[u8] {
+        self.cm.private_data(request)
+    }
+
+    fn accept(&mut self, request: Handle, qp: Handle, offer: &Offer<'_>) -> Result<(), Error> {
+        let psn = self.random_psn();
+        self.cm.accept(request, qp, offer, psn, &mut self.transports)
+    }
+
+    fn reject(&mut self, request: Handle, private_data: &[u8]) -> Result<(), Error> {
+        self.cm.reject(request, private_data, &mut self.transports)
+    }
+
+    fn connect(&mut self, qp: Handle, to: SocketAddr, dial: &Dial<'_>) -> Result<(), Error> {
+        self.cm.connect(qp, to, dial, &mut self.transports, &mut self.rng)
+    }
+
+    fn advance(&mut self, qp: Handle, on_private_data: &mut dyn FnMut(&[u8])) -> Progress {
+        self.cm
+            .advance(qp, on_private_data, &self.transports)
+            .unwrap_or_else(|error| Progress::Down(CloseReason::Error(error)))
+    }
+
+    fn terms(&self, qp: Handle) -> Result<Terms, Error> {
+        self.cm.terms(qp, &self.transports)
+    }
+
+    fn find_connection(&self, peer: SocketAddr) -> Option<Handle> {
+        self.cm.find_established(peer).map(|qp| self.transports.device.handle(qp))
+    }
+
+    fn close(&mut self, qp: Handle) -> Result<CloseReason, Error> {
+        self.cm.close(qp, &mut self.transports)
+    }
+
+    fn release(&mut self, qp: Handle) -> Result<(), Error> {
+        self.cm.release(qp, &mut self.transports)
+    }
+}
+
+impl<S: Storage, R: Rng> InfiniBand for Engine<S, R> {
+    fn qpn(&self, qp: Handle) -> Result<Qpn, Error> {
+        self.transports.device.peek_held(qp).map(|(.., qp)| qp.qpn)
+    }
+
+    fn random_psn(&mut self) -> Psn {
+        Psn::new(self.rng.next_u32())
+    }
+
+    fn create_srq(&mut self, pd: Handle, depth: u32) -> Result<Handle, Error> {
+        self.transports.device.create_srq(pd, depth)
+    }
+
+    fn post_shared(&mut self, srq: Handle, job: Job<S::Buf>) -> Result<(), Refused<Job<S::Buf>>> {
+        self.transports.device.post_shared(srq, job)
+    }
+
+    fn destroy_srq(
+        &mut self,
+        srq: Handle,
+        give_back: &mut dyn FnMut(u64, Buffers<S::Buf>),
+    ) -> Result<(), Error> {
+        self.transports.device.destroy_srq(srq, give_back)
+    }
+
+    fn lookup(&mut self, service: SocketAddr, dial: &Dial<'_>) -> Result<Handle, Error> {
+        check_service(Service::Ud)?;
+        self.cm.lookup(service, dial, &mut self.transports, &mut self.rng)
+    }
+
+    fn advance_lookup(
+        &mut self,
+        lookup: Handle,
+        on_private_data: &mut dyn FnMut(&[u8]),
+    ) -> Progress<Destination> {
+        let progress = self.cm.advance_lookup(lookup, on_private_data, &mut self.transports);
+        progress.unwrap_or_else(|error| Progress::Down(CloseReason::Error(error)))
+    }
+
+    fn cancel_lookup(&mut self, lookup: Handle) -> Result<(), Error> {
+        self.cm.cancel_lookup(lookup, &mut self.transports)
+    }
+
+    fn answer(&mut self, request: Handle, qp: Handle, private_data: &[u8]) -> Result<(), Error> {
+        self.cm.answer(request, qp, private_data, &mut self.transports)
+    }
+}

@@ -1,0 +1,141 @@
+//! What the holder of a connection can do, whichever side it is on.
+
+use core::net::{IpAddr, SocketAddr};
+
+use super::Cm;
+use super::connection::Connection;
+use super::directory::Key;
+use super::state::{Input, Stage};
+use crate::backend::{Handle, Progress, Service};
+use crate::roce::transports::Transports;
+use crate::soft::Ix;
+use crate::storage::Storage;
+use crate::{CloseReason, Error, Qpn, Terms};
+
+impl<S: Storage> Cm<S> {
+    /// The connection that queue pair `qp` is in, and why it has ended if it has.
+    fn of(
+        &self,
+        qp: Handle,
+        transports: &Transports<S>,
+    ) -> Result<(Ix, &Connection, Option<CloseReason>), Error> {
+        let (_, state, _) = transports.device.peek_held(qp)?;
+        let ix = state.connection.ok_or(Error::WrongState)?;
+        Ok((ix, self.connections.get(ix).ok_or(Error::Unknown)?, state.close_reason()))
+    }
+
+    /// The connections with the peer's queue pair `qpn`, open or not.
+    pub(super) fn with_peer_qp(
+        &self,
+        peer: IpAddr,
+        qpn: Qpn,
+    ) -> impl Iterator<Item = (Ix, &Connection)> {
+        let filed = self
+            .directory
+            .candidates(Key::Qp(peer, qpn))
+            .filter_map(|ix| Some(ix).zip(self.connections.get(ix)));
+        filed.filter(move |(_, connection)| (connection.peer, connection.peer_qpn) == (peer, qpn))
+    }
+
+    /// Ends the connection that a peer's queue pair is still in, and says whether there was one.
+    pub(super) fn supersede(
+        &mut self,
+        peer: IpAddr,
+        qpn: Qpn,
+        transports: &mut Transports<S>,
+    ) -> bool {
+        let is_live = |connection: &Connection| {
+            connection.state.stage().is_open() && connection.service != Service::Ud
+        };
+        let stale = self
+            .with_peer_qp(peer, qpn)
+            .find(|(_, connection)| is_live(connection))
+            .map(|(ix, _)| ix);
+        stale.is_some_and(|ix| self.apply(ix, Input::Superseded, transports).is_ok())
+    }
+
+    pub(in crate::roce) fn advance(
+        &mut self,
+        qp: Handle,
+        on_private_data: &mut dyn FnMut(&[u8]),
+        transports: &Transports<S>,
+    ) -> Result<Progress, Error> {
+        let (ix, progress) = match self.of(qp, transports)? {
+            (ix, _, Some(reason)) => (ix, Progress::Down(reason)),
+            (ix, connection, None) if connection.state.stage() == Stage::Established => {
+                (ix, Progress::Up(()))
+            }
+            _ => return Ok(Progress::Wait),
+        };
+        self.show_private_data(ix, on_private_data);
+        self.drop_handshake(ix);
+        Ok(progress)
+    }
+
+    pub(super) fn show_private_data(&mut self, ix: Ix, on_private_data: &mut dyn FnMut(&[u8])) {
+        if let Some(data) = self.opening(ix).and_then(|(_, handshake)| handshake.data.peers()) {
+            on_private_data(data);
+        }
+    }
+
+    pub(in crate::roce) fn terms(
+        &self,
+        qp: Handle,
+        transports: &Transports<S>,
+    ) -> Result<Terms, Error> {
+        let mut terms =
+            self.of(qp, transports)?.1.ends(&transports.config).ok_or(Error::NoLocalAddress)?;
+        transports.device.peek_held(qp)?.2.describe(&mut terms);
+        Ok(terms)
+    }
+
+    /// The queue pair of an established connection with `peer`.
+    pub(in crate::roce) fn find_established(&self, peer: SocketAddr) -> Option<Ix> {
+        let address = peer.ip().to_canonical();
+        let mut filed =
+            self.directory.candidates(Key::Host(address)).filter_map(|ix| self.connections.get(ix));
+        filed
+            .find(|connection| {
+                connection.peer == address && [0, connection.peer_port].contains(&peer.port())
+            })?
+            .qp()
+    }
+
+    pub(in crate::roce) fn close(
+        &mut self,
+        qp: Handle,
+        transports: &mut Transports<S>,
+    ) -> Result<CloseReason, Error> {
+        let (ix, ..) = self.of(qp, transports)?;
+        // One that has ended already has no use for this input.
+        let _ = self.apply(ix, Input::Close, transports);
+        self.drop_handshake(ix);
+        self.of(qp, transports)?.2.ok_or(Error::WrongState)
+    }
+
+    /// Discards a queue pair that is in a connection.
+    pub(in crate::roce) fn discard(
+        &mut self,
+        qp: Handle,
+        transports: &mut Transports<S>,
+    ) -> Result<(), Error> {
+        let (ix, ..) = self.of(qp, transports)?;
+        self.close(qp, transports)?;
+        transports.device.discard(qp)?;
+        self.settle(ix, transports);
+        Ok(())
+    }
+
+    pub(in crate::roce) fn release(
+        &mut self,
+        qp: Handle,
+        transports: &mut Transports<S>,
+    ) -> Result<(), Error> {
+        let (ix, connection, _) = self.of(qp, transports)?;
+        if !connection.is_finished() {
+            self.close(qp, transports)?;
+            return Err(Error::TimeWait);
+        }
+        self.free(ix, transports).ok_or(Error::Unknown)
+    }
+}

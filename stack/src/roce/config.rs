@@ -1,0 +1,75 @@
+//! What an engine is told about its link.
+
+use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use core::time::Duration;
+
+use crate::wire::roce::{Crc32, MAX_OVERHEAD, portable_crc32};
+use crate::{Error, Mtu};
+
+/// An engine's addresses, and the properties of its link.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    /// Its IPv4 address, if it has one.
+    pub ipv4: Option<Ipv4Addr>,
+    /// Its IPv6 address, if it has one.
+    pub ipv6: Option<Ipv6Addr>,
+    /// The largest path MTU that the link carries: see [`Mtu::for_link`].
+    pub mtu: Mtu,
+    /// How much one queue pair may have unacknowledged, in bytes, counting every packet as full.
+    ///
+    /// Long READs are asked for in parts that keep within it too. It should cover the round trip at
+    /// the link's speed, and fit the receive buffers at both ends.
+    pub window: u32,
+    /// The longest that this side takes to acknowledge a packet, which is the longest that it goes
+    /// without running the link. Peers add it to their ACK timeouts.
+    pub ack_delay: Duration,
+    /// Computes the ICRC. A SIMD routine or a CRC unit goes here.
+    pub crc32: Crc32,
+}
+
+impl Config {
+    /// An engine with one address, a window of 128 KiB, an ACK delay of 32 ms and the portable CRC.
+    pub const fn new(address: IpAddr, mtu: Mtu) -> Self {
+        let (ipv4, ipv6) = match address {
+            IpAddr::V4(address) => (Some(address), None),
+            IpAddr::V6(address) => (None, Some(address)),
+        };
+        Self {
+            ipv4,
+            ipv6,
+            mtu,
+            window: 128 << 10,
+            ack_delay: Duration::from_millis(32),
+            crc32: portable_crc32,
+        }
+    }
+
+    /// The bytes that a buffer for [`transmit`](crate::Nic::transmit) must have.
+    #[inline]
+    pub const fn max_packet_len(&self) -> usize {
+        (self.mtu.bytes() as usize).saturating_add(MAX_OVERHEAD)
+    }
+
+    /// The engine's address in the family of `other`.
+    #[inline]
+    pub(crate) fn address_like(&self, other: IpAddr) -> Option<IpAddr> {
+        match other {
+            IpAddr::V4(_) => self.ipv4.map(IpAddr::V4),
+            IpAddr::V6(_) => self.ipv6.map(IpAddr::V6),
+        }
+    }
+
+    /// Checks that packets can be sent to `peer`, and returns it with IPv4 unmapped.
+    pub(super) fn check_peer(&self, peer: IpAddr) -> Result<IpAddr, Error> {
+        let peer = peer.to_canonical();
+        if peer.is_unspecified() || peer.is_multicast() || peer == Ipv4Addr::BROADCAST {
+            return Err(Error::BadPeerAddress);
+        }
+        self.address_like(peer).map(|_| peer).ok_or(Error::NoLocalAddress)
+    }
+
+    pub(super) fn check_mtu(&self, mtu: Mtu) -> Result<(), Error> {
+        crate::Limit::Mtu.check(mtu.bytes(), self.mtu.bytes())
+    }
+}

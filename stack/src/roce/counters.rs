@@ -1,0 +1,116 @@
+//! Why packets were dropped, and how often things happened.
+
+use core::fmt;
+
+use crate::wire::Malformed;
+
+macro_rules! drop_reasons {
+    ($($name:ident: $words:literal,)*) => {
+        /// Why a packet that reached the engine did not do what it asked.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[cfg_attr(feature = "defmt", derive(defmt::Format))]
+        #[non_exhaustive]
+        pub enum DropReason {
+            $(#[doc = concat!("Dropped because ", $words, ".")] $name,)*
+        }
+
+        impl DropReason {
+            const ALL: &[Self] = &[$(Self::$name,)*];
+        }
+
+        impl fmt::Display for DropReason {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str(match self {
+                    $(Self::$name => $words,)*
+                })
+            }
+        }
+    };
+}
+
+drop_reasons! {
+    WrongDestination: "it is addressed to another host",
+    WrongSource: "it comes from an address that is not the peer's",
+    Malformed: "its lengths or fields are impossible",
+    UnknownOpcode: "its opcode, message type or version is unknown",
+    BadIcrc: "its ICRC is wrong: it was damaged, or NAT changed its headers",
+    WrongPartition: "its P_Key is not the default one",
+    UnknownQp: "no queue pair has its number",
+    WrongTransport: "its transport is not its queue pair's",
+    QpNotReady: "its queue pair is not ready for it yet",
+    QpFailed: "its queue pair has failed or closed",
+    WrongQKey: "its Q_Key is not its queue pair's",
+    OutOfSequence: "an earlier packet is missing, or the starting PSNs disagree",
+    Duplicate: "it was executed before",
+    ForgottenDuplicate: "it repeats a READ or atomic that is no longer remembered",
+    NoReceive: "no receive was posted",
+    TooLong: "its message is larger than the receive",
+    InvalidRequest: "it breaks the protocol or the queue pair's rights, or the path MTUs disagree",
+    AccessDenied: "its key, range or rights match no grant",
+    StaleResponse: "it answers nothing that is outstanding",
+    ResponseGap: "an earlier READ or atomic response is missing",
+    BadResponse: "it does not fit the request that it answers",
+    CongestionIgnored: "congestion notifications are not acted on",
+    NoListener: "nothing listens on its port",
+    NoRoom: "the table of connections or of handshakes is full",
+    UnacceptableRequest: "it asks for a transport, path or MTU that is not served",
+    StaleConnection: "its sender's queue pair is still in an older connection",
+    UnknownConnection: "it belongs to no connection",
+    UnexpectedMessage: "its connection is in no state for it",
+}
+
+impl core::error::Error for DropReason {}
+
+impl From<Malformed> for DropReason {
+    fn from(fault: Malformed) -> Self {
+        match fault {
+            Malformed::Truncated | Malformed::Length => Self::Malformed,
+            Malformed::Version | Malformed::Opcode => Self::UnknownOpcode,
+        }
+    }
+}
+
+/// What an engine has done since it was made. Every count wraps.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Counters {
+    /// Packets given to the engine, dropped or not.
+    pub received: u64,
+    /// Packets built by the engine.
+    pub sent: u64,
+    /// RC request packets sent a second or later time.
+    pub retransmits: u64,
+    /// ACK timeouts that ran out.
+    pub timeouts: u64,
+    /// Losses that the peer reported, or that its responses showed.
+    pub losses_noticed: u64,
+    /// Waits for a peer that had no receive posted.
+    pub rnr_waits: u64,
+    drops: [u32; DropReason::ALL.len()],
+}
+
+impl Counters {
+    /// The packets dropped for `reason`.
+    pub fn dropped(&self, reason: DropReason) -> u64 {
+        self.drops.get(reason as usize).map_or(0, |&count| count.into())
+    }
+
+    /// Each reason for which a packet has been dropped, with its count.
+    pub fn drops(&self) -> impl Iterator<Item = (DropReason, u64)> {
+        DropReason::ALL
+            .iter()
+            .map(|&reason| (reason, self.dropped(reason)))
+            .filter(|&(_, count)| count != 0)
+    }
+
+    pub(super) fn count_drop(&mut self, reason: DropReason) {
+        if let Some(count) = self.drops.get_mut(reason as usize) {
+            *count = count.wrapping_add(1);
+        }
+    }
+}
+
+#[inline]
+pub(super) fn bump(counter: &mut u64) {
+    *counter = counter.wrapping_add(1);
+}

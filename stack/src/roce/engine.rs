@@ -1,0 +1,150 @@
+//! The engine, and the three calls by which a link drives it.
+
+use rand_core::Rng;
+
+use super::cm::Cm;
+use super::counters::bump;
+use super::incoming::Verified;
+use super::outgoing::{Draft, Route};
+use super::transports::{Task, Transports};
+use super::{Config, Counters, DropReason, Integrity, Outgoing, Tables};
+use crate::log::debug;
+use crate::soft::{Device, Schedule};
+use crate::storage::Storage;
+use crate::wire::roce::Envelope;
+use crate::{Error, Instant, Nic, Qpn};
+
+/// A RoCEv2 device in software, with its tables in `S`. Wrap it in a [`Nic`].
+pub struct Engine<S: Storage, R> {
+    pub(super) transports: Transports<S>,
+    pub(super) cm: Cm<S>,
+    pub(super) rng: R,
+}
+
+impl<S: Storage, R: Rng> Engine<S, R> {
+    /// Makes an engine.
+    ///
+    /// `rng` draws its keys, queue-pair numbers, PSNs and connection IDs. RoCE has no other defence
+    /// against forged or stale packets, so it must be unpredictable and differ on every boot.
+    pub fn new(config: Config, tables: Tables<S>, mut rng: R) -> Self {
+        let nic = rng.next_u32();
+        let device = Device::new(nic, tables.device);
+        let rows_per_qp = tables.replies.len().checked_div(device.queue_pairs()).unwrap_or(0);
+        let transports = Transports {
+            config,
+            counters: Counters::default(),
+            device,
+            schedule: Schedule::new(tables.schedule),
+            replies: tables.replies,
+            max_resources: u8::try_from(rows_per_qp).unwrap_or(0),
+        };
+        let cm = Cm::new(
+            nic,
+            rng.next_u64(),
+            (tables.connections, tables.directory),
+            tables.handshakes,
+            tables.ports,
+        );
+        Self { transports, cm, rng }
+    }
+
+    /// What it was made with.
+    pub const fn config(&self) -> &Config {
+        &self.transports.config
+    }
+
+    /// What it has done, and dropped.
+    pub const fn counters(&self) -> &Counters {
+        &self.transports.counters
+    }
+
+    fn receive(&mut self, now: Instant, packet: &Verified<'_>) -> Result<(), DropReason> {
+        if packet.header.destination == Qpn::MANAGEMENT {
+            return self.cm.receive(packet, &mut self.transports, &mut self.rng);
+        }
+        let (qp, confirmed) = self.transports.addressee(packet)?;
+        if let Some(connection) = confirmed {
+            self.cm.confirm(connection, &mut self.transports);
+        }
+        self.transports.receive(now, qp, packet)
+    }
+
+    #[inline]
+    fn write_next(&mut self, now: Instant, draft: &mut Draft<'_>) -> Option<Route> {
+        while let Some(task) = self.transports.schedule.expired(now).and_then(Task::from_row) {
+            match task {
+                Task::Qp(ix) => self.transports.check_timer(now, ix),
+                Task::Connection(ix) => self.cm.check_timer(now, ix, &mut self.transports),
+            }
+        }
+        if self.cm.owes_strangers() {
+            return self.cm.answer_stranger(draft);
+        }
+        // A task that writes nothing leaves the queue, so this ends.
+        loop {
+            let route = match Task::from_row(self.transports.schedule.current()?)? {
+                Task::Qp(ix) => self.transports.transmit(now, ix, draft),
+                Task::Connection(ix) => self.cm.transmit(now, ix, draft, &mut self.transports),
+            };
+            if route.is_some() {
+                return route;
+            }
+        }
+    }
+}
+
+/// # Driving the RoCE engine
+impl<S: Storage, R: Rng> Nic<Engine<S, R>> {
+    /// Takes in the payload of a UDP datagram to port 4791, copying its data to where it belongs.
+    ///
+    /// The error is counted already, and calls for nothing. Pass in all the packets that are
+    /// waiting before the next [`transmit`](Self::transmit): one acknowledgement then covers them all.
+    #[inline]
+    pub fn ingest(
+        &mut self,
+        now: Instant,
+        envelope: &Envelope,
+        integrity: Integrity,
+        packet: &[u8],
+    ) -> Result<(), DropReason> {
+        let engine = &mut self.0;
+        bump(&mut engine.transports.counters.received);
+        let result = Verified::new(engine.config(), envelope, integrity, packet)
+            .and_then(|packet| engine.receive(now, &packet));
+        result.inspect_err(|&reason| {
+            debug!("dropped a packet from {:?}: {:?}", envelope.source, reason);
+            engine.transports.counters.count_drop(reason);
+        })
+    }
+
+    /// Runs the timers, then builds the next packet at the front of `buffer`, if there is one.
+    ///
+    /// Call it until it returns `None`, or the link is full. Queue pairs take turns, a packet each.
+    /// The only error is a buffer shorter than [`Config::max_packet_len`].
+    #[inline]
+    pub fn transmit<'b>(
+        &mut self,
+        now: Instant,
+        buffer: &'b mut [u8],
+    ) -> Result<Option<Outgoing<'b>>, Error> {
+        let engine = &mut self.0;
+        if buffer.len() < engine.config().max_packet_len() {
+            return Err(Error::OutOfBounds);
+        }
+        let mut draft = Draft::new(buffer);
+        let Some(route) = engine.write_next(now, &mut draft) else { return Ok(None) };
+        bump(&mut engine.transports.counters.sent);
+        Ok(draft.address(engine.config(), &route))
+    }
+
+    /// When [`transmit`](Self::transmit) must next be called if nothing else happens first.
+    ///
+    /// A time in the past means now, and `None` that the engine is idle. Any other call may change it.
+    pub fn deadline(&self) -> Option<Instant> {
+        self.0.cm.owes_strangers().then_some(Instant::ZERO).or(self
+            .0
+            .transports
+            .schedule
+            .deadline())
+    }
+}

@@ -1,0 +1,136 @@
+//! Packets on their way to the link.
+
+use core::net::IpAddr;
+
+use super::Config;
+use crate::backend::{Job, Op};
+use crate::wire::roce::{Crc32, Envelope, Header, Operation, Position, Reth};
+use crate::{Marking, Mtu, Qpn, Remote};
+
+/// A packet at the front of the buffer given to [`transmit`](crate::Nic::transmit), lacking only its ICRC.
+///
+/// The ICRC covers the IP ID and the UDP source port, so the link settles those first.
+#[derive(Debug)]
+#[must_use = "the engine counts this packet as sent"]
+pub struct Outgoing<'a> {
+    /// What the IP and UDP headers must say.
+    pub envelope: Envelope,
+    /// The service level. On a VLAN its low three bits are the priority.
+    pub service_level: u8,
+    packet: &'a mut [u8],
+    crc32: Crc32,
+}
+
+impl<'a> Outgoing<'a> {
+    /// The bytes of UDP payload, ICRC included.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.packet.len()
+    }
+
+    /// Writes the ICRC for the envelope as it now stands, and returns the UDP payload.
+    #[inline]
+    pub fn seal(self) -> &'a mut [u8] {
+        self.envelope.seal(self.packet, self.crc32);
+        self.packet
+    }
+
+    /// Returns the UDP payload with its last four bytes unspecified, for hardware that adds the ICRC.
+    #[inline]
+    pub fn unsealed(self) -> &'a mut [u8] {
+        self.packet
+    }
+}
+
+/// Where a packet goes.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Route {
+    pub(super) peer: IpAddr,
+    pub(super) peer_qpn: Qpn,
+    pub(super) marking: Marking,
+}
+
+/// The link's buffer, for one packet to be written into.
+pub(super) struct Draft<'a> {
+    buffer: &'a mut [u8],
+    len: usize,
+}
+
+impl<'a> Draft<'a> {
+    #[inline]
+    pub(super) fn new(buffer: &'a mut [u8]) -> Self {
+        Self { buffer, len: 0 }
+    }
+
+    /// Writes the headers, over any earlier attempt, and returns the place of the payload.
+    pub(super) fn write(&mut self, header: &Header, payload_len: u32) -> Option<&mut [u8]> {
+        let emitted = header.emit(payload_len as usize, self.buffer)?;
+        self.len = emitted.len;
+        Some(emitted.payload)
+    }
+
+    #[inline]
+    pub(super) fn address(self, config: &Config, route: &Route) -> Option<Outgoing<'a>> {
+        // Switches spread flows by this port, so each connection keeps one of its own.
+        let [low, middle, high, _] = route.peer_qpn.get().to_le_bytes();
+        let source_port = 0xC000 | u16::from_le_bytes([low, middle ^ high]);
+        let mut envelope = Envelope::new(config.address_like(route.peer)?, route.peer, source_port);
+        (envelope.traffic_class, envelope.hop_limit) =
+            (route.marking.traffic_class, route.marking.hop_limit);
+        Some(Outgoing {
+            envelope,
+            service_level: route.marking.service_level,
+            packet: self.buffer.get_mut(..self.len)?,
+            crc32: config.crc32,
+        })
+    }
+}
+
+/// One packet's share of a message.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Segment {
+    pub(super) offset: u32,
+    pub(super) len: u32,
+    pub(super) position: Position,
+}
+
+impl Segment {
+    /// Packet `index` of a message of `total` bytes.
+    #[inline]
+    pub(super) fn new(total: u32, index: u32, mtu: Mtu) -> Self {
+        let offset = mtu.span(index);
+        let rest = total.saturating_sub(offset);
+        Self {
+            offset,
+            len: rest.min(mtu.bytes()),
+            position: Position::new(index == 0, rest <= mtu.bytes()),
+        }
+    }
+
+    /// This packet of a SEND or a WRITE of `total` bytes, and whether it is solicited.
+    #[inline]
+    pub(super) fn of<M>(&self, job: &Job<M>, total: u32) -> Option<(Operation, bool)> {
+        let (position, ends) = (self.position, self.position.ends());
+        let operation = match job.op {
+            Op::Send(extra) => Operation::Send { position, extra },
+            Op::Write { to, immediate } => Operation::Write {
+                target: position.starts().then(|| reth(to, total)),
+                ends,
+                immediate,
+            },
+            _ => return None,
+        };
+        Some((operation, ends && job.solicited && takes_receive(&job.op)))
+    }
+}
+
+#[inline]
+pub(super) fn reth(at: Remote, len: u32) -> Reth {
+    Reth { address: at.address.into(), rkey: at.rkey.0.into(), len: len.into() }
+}
+
+/// Whether the request uses up one of the peer's receives.
+#[inline]
+pub(super) fn takes_receive(op: &Op) -> bool {
+    matches!(op, Op::Send(_) | Op::Write { immediate: Some(_), .. })
+}

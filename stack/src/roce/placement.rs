@@ -1,0 +1,197 @@
+//! Putting the packets of SENDs and WRITEs where they belong, for RC and UC alike.
+
+use super::DropReason;
+use super::incoming::Verified;
+use crate::soft::{Note, Queues};
+use crate::storage::Storage;
+use crate::wire::roce::{Operation, Position, Reth, SendExtra};
+use crate::{Access, Failure, Mtu, Remote, Rkey};
+
+/// The longest message: half of all PSNs at the smallest MTU.
+const MAX_MESSAGE_LEN: u32 = 1 << 31;
+
+/// Why a request that came in its turn was not executed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Refusal {
+    NoReceive,
+    Invalid,
+    TooLong,
+    Access,
+}
+
+impl From<Refusal> for DropReason {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::NoReceive => Self::NoReceive,
+            Refusal::Invalid => Self::InvalidRequest,
+            Refusal::TooLong => Self::TooLong,
+            Refusal::Access => Self::AccessDenied,
+        }
+    }
+}
+
+impl Refusal {
+    /// What it is called at the side that refuses.
+    pub(super) const fn failure(self) -> Failure {
+        match self {
+            Self::NoReceive | Self::Invalid => Failure::InvalidRequest,
+            Self::TooLong => Failure::MessageTooLong,
+            Self::Access => Failure::AccessViolation,
+        }
+    }
+}
+
+#[inline]
+pub(super) fn require(condition: bool, otherwise: Refusal) -> Result<(), Refusal> {
+    if condition { Ok(()) } else { Err(otherwise) }
+}
+
+#[inline]
+pub(super) fn remote(reth: &Reth) -> Remote {
+    Remote { address: reth.address.get(), rkey: Rkey(reth.rkey.get()) }
+}
+
+/// Checks a whole READ, WRITE or atomic before any of it is done, and returns its memory.
+#[inline]
+pub(super) fn authorize<'q, S: Storage>(
+    queues: &'q mut Queues<'_, S>,
+    at: Remote,
+    len: u32,
+    needed: Access,
+) -> Result<&'q mut [u8], Refusal> {
+    require(queues.state.access.allows(needed) && len <= MAX_MESSAGE_LEN, Refusal::Invalid)?;
+    queues.granted(at, len, needed).ok_or(Refusal::Access)
+}
+
+/// The message that is arriving.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Arriving {
+    Nothing,
+    Send { placed: u32 },
+    Write { target: Reth, placed: u32 },
+}
+
+impl Arriving {
+    /// Executes one packet of a SEND or a WRITE, and says whether it ended its message.
+    /// A packet refused for want of a receive changes nothing.
+    #[inline]
+    pub(super) fn place<S: Storage>(
+        &mut self,
+        packet: &Verified<'_>,
+        mtu: Mtu,
+        queues: &mut Queues<'_, S>,
+    ) -> Result<bool, Refusal> {
+        let len = u32::try_from(packet.payload.len()).map_err(|_| Refusal::Invalid)?;
+        *self = match (packet.header.operation, *self) {
+            (Operation::Send { position, extra }, Self::Nothing) if position.starts() => {
+                check_len(position, len, mtu)?;
+                send(packet, 0..len, position.ends().then_some(extra), queues)?
+            }
+            (Operation::Send { position, extra }, Self::Send { placed }) if !position.starts() => {
+                check_len(position, len, mtu)?;
+                send(
+                    packet,
+                    placed..placed.saturating_add(len),
+                    position.ends().then_some(extra),
+                    queues,
+                )?
+            }
+            (Operation::Write { target: Some(target), ends, immediate }, Self::Nothing) => {
+                check_len(Position::new(true, ends), len, mtu)?;
+                write(packet, target, 0..len, (ends, immediate), queues)?
+            }
+            (
+                Operation::Write { target: None, ends, immediate },
+                Self::Write { target, placed },
+            ) => {
+                check_len(Position::new(false, ends), len, mtu)?;
+                write(
+                    packet,
+                    target,
+                    placed..placed.saturating_add(len),
+                    (ends, immediate),
+                    queues,
+                )?
+            }
+            _ => return Err(Refusal::Invalid),
+        };
+        Ok(matches!(self, Self::Nothing))
+    }
+
+    /// Gives the fault in `packet` to the receive that its message was using, if it was using one.
+    #[cold]
+    pub(super) fn blame_receive<S: Storage>(
+        &self,
+        packet: &Verified<'_>,
+        failure: Failure,
+        queues: &mut Queues<'_, S>,
+    ) {
+        let wants_one = matches!(
+            packet.header.operation,
+            Operation::Send { .. } | Operation::Write { immediate: Some(_), .. }
+        );
+        if (wants_one || matches!(self, Self::Send { .. })) && queues.claim_receive().is_some() {
+            queues.finish_receive(0, Note::Failed(failure), false);
+        }
+    }
+}
+
+#[inline]
+fn check_len(position: Position, len: u32, mtu: Mtu) -> Result<(), Refusal> {
+    let least = match position {
+        Position::First | Position::Middle => mtu.bytes(),
+        Position::Last => 1,
+        Position::Only => 0,
+    };
+    require((least..=mtu.bytes()).contains(&len), Refusal::Invalid)
+}
+
+/// Places bytes `span` of a SEND. `ending` is what its last packet carries.
+#[inline]
+fn send<S: Storage>(
+    packet: &Verified<'_>,
+    span: core::ops::Range<u32>,
+    ending: Option<SendExtra>,
+    queues: &mut Queues<'_, S>,
+) -> Result<Arriving, Refusal> {
+    let room = queues.claim_receive().ok_or(Refusal::NoReceive)?;
+    require(span.end <= room, Refusal::TooLong)?;
+    queues.fill_receive(span.start, packet.payload).ok_or(Refusal::TooLong)?;
+    let note = match ending {
+        None => return Ok(Arriving::Send { placed: span.end }),
+        Some(SendExtra::None) => Note::Plain,
+        Some(SendExtra::Immediate(value)) => Note::Immediate(value),
+        Some(SendExtra::Invalidate(rkey)) => {
+            queues.invalidate(rkey).map(|()| Note::Invalidated(rkey)).ok_or(Refusal::Access)?
+        }
+    };
+    queues.finish_receive(span.end, note, packet.header.solicited);
+    Ok(Arriving::Nothing)
+}
+
+/// Places bytes `span` of a WRITE. The grant is checked anew for every packet.
+#[inline]
+fn write<S: Storage>(
+    packet: &Verified<'_>,
+    target: Reth,
+    span: core::ops::Range<u32>,
+    (ends, immediate): (bool, Option<u32>),
+    queues: &mut Queues<'_, S>,
+) -> Result<Arriving, Refusal> {
+    let total = target.len.get();
+    require(if ends { span.end == total } else { span.end < total }, Refusal::Invalid)?;
+    if immediate.is_some() {
+        queues.claim_receive().ok_or(Refusal::NoReceive)?;
+    }
+    let rest = authorize(
+        queues,
+        remote(&target).plus(span.start.into()),
+        total.wrapping_sub(span.start),
+        Access::WRITE,
+    )?;
+    rest.get_mut(..packet.payload.len()).ok_or(Refusal::Invalid)?.copy_from_slice(packet.payload);
+    if let Some(value) = immediate {
+        queues.finish_receive(total, Note::WriteImmediate(value), packet.header.solicited);
+    }
+    Ok(if ends { Arriving::Nothing } else { Arriving::Write { target, placed: span.end } })
+}

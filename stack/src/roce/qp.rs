@@ -1,0 +1,407 @@
+//! One queue pair: its transport, its attributes, and which half of it each packet is for.
+
+use core::net::Ipv4Addr;
+
+use super::incoming::Verified;
+use super::outgoing::{Draft, Route};
+use super::replies::Reply;
+use super::requester::Requester;
+use super::responder::Responder;
+use super::tables::MAX_DEPTH;
+#[cfg(feature = "unreliable")]
+use super::unreliable::{Uc, Ud};
+use super::{Config, Counters, DropReason};
+use crate::backend::{
+    Change, InitAttributes, Op, RtrAttributes, RtsAttributes, Service, Transition,
+};
+use crate::soft::{Phase, Queues};
+use crate::storage::Storage;
+use crate::wire::roce::{self, RnrCode};
+use crate::{Depths, Error, Instant, Limit, Marking, Mtu, Path, Psn, Qpn, Recovery, Terms};
+
+/// What a transport works with.
+pub(super) struct Context<'a, S: Storage> {
+    pub(super) now: Instant,
+    pub(super) mtu: Mtu,
+    pub(super) peer_qpn: Qpn,
+    pub(super) queues: Queues<'a, S>,
+    pub(super) replies: &'a mut [Reply],
+    pub(super) counters: &'a mut Counters,
+}
+
+/// The two halves take turns, so that neither a long READ nor a long WRITE starves the other.
+struct Rc {
+    requester: Requester,
+    responder: Responder,
+    responder_went_last: bool,
+}
+
+enum Transport {
+    Rc(Rc),
+    #[cfg(feature = "unreliable")]
+    Uc(Uc),
+    #[cfg(feature = "unreliable")]
+    Ud(Ud),
+}
+
+pub(super) struct Qp {
+    pub(super) qpn: Qpn,
+    pub(super) mtu: Mtu,
+    pub(super) route: Route,
+    /// The CM has accepted and heard nothing since, so the peer's first packet stands in for its RTU.
+    pub(super) is_unconfirmed: bool,
+    transport: Transport,
+}
+
+/// Refuses a transport that this build lacks.
+pub(super) const fn check_service(service: Service) -> Result<(), Error> {
+    if cfg!(feature = "unreliable") || matches!(service, Service::Rc) {
+        Ok(())
+    } else {
+        Err(Error::Unsupported("UC and UD need the `unreliable` feature of keyway"))
+    }
+}
+
+fn check_depth(limit: Limit, depth: u16, max: u8) -> Result<u8, Error> {
+    limit.check(depth, max).map(|()| u8::try_from(depth).unwrap_or(max))
+}
+
+impl Qp {
+    /// A queue pair in Reset. Its placeholders go unused until the transitions replace them.
+    pub(super) fn new(qpn: Qpn, service: Service, mtu: Mtu) -> Self {
+        let transport = match service {
+            #[cfg(feature = "unreliable")]
+            Service::Uc => Transport::Uc(Uc::NEW),
+            #[cfg(feature = "unreliable")]
+            Service::Ud => Transport::Ud(Ud::NEW),
+            _ => Transport::Rc(Rc {
+                requester: Requester::new(Psn::new(0), 0, &Recovery::DEFAULT, 0, mtu),
+                responder: Responder::new(Psn::new(0), 0, RnrCode::new(0)),
+                responder_went_last: true,
+            }),
+        };
+        let route = Route {
+            peer: Ipv4Addr::UNSPECIFIED.into(),
+            peer_qpn: Qpn::new(0),
+            marking: Marking::DEFAULT,
+        };
+        Self { qpn, mtu, route, is_unconfirmed: false, transport }
+    }
+
+    pub(super) const fn service(&self) -> Service {
+        match self.transport {
+            Transport::Rc(_) => Service::Rc,
+            #[cfg(feature = "unreliable")]
+            Transport::Uc(_) => Service::Uc,
+            #[cfg(feature = "unreliable")]
+            Transport::Ud(_) => Service::Ud,
+        }
+    }
+
+    pub(super) const fn qkey(&self) -> Option<crate::QKey> {
+        match &self.transport {
+            #[cfg(feature = "unreliable")]
+            Transport::Ud(ud) => Some(ud.qkey),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    const fn rc(&self) -> Option<&Rc> {
+        match &self.transport {
+            Transport::Rc(rc) => Some(rc),
+            #[cfg(feature = "unreliable")]
+            _ => None,
+        }
+    }
+
+    #[inline]
+    const fn rc_mut(&mut self) -> Option<&mut Rc> {
+        match &mut self.transport {
+            Transport::Rc(rc) => Some(rc),
+            #[cfg(feature = "unreliable")]
+            _ => None,
+        }
+    }
+
+    /// Adds what the queue pair knows to the terms of its connection.
+    pub(super) fn describe(&self, terms: &mut Terms) {
+        (terms.marking, terms.mtu, terms.peer_qpn) =
+            (self.route.marking, Some(self.mtu), Some(self.route.peer_qpn));
+        terms.recovery = self.rc().map(|rc| rc.requester.recovery());
+        terms.depths = self.rc().map(|rc| Depths {
+            local_initiator_depth: rc.requester.depth.into(),
+            local_responder_resources: rc.responder.resources.into(),
+        });
+    }
+
+    /// Every transition but those to Error and Reset, which are the same for every transport.
+    pub(super) fn transition<S: Storage>(
+        &mut self,
+        to: Transition,
+        queues: &mut Queues<'_, S>,
+        config: &Config,
+        max_resources: u8,
+    ) -> Result<(), Error> {
+        if queues.state.has_failed() {
+            return Ok(());
+        }
+        queues.state.phase = match (queues.state.phase, to) {
+            (Phase::Reset, Transition::Init(attributes)) => {
+                let change = match attributes {
+                    InitAttributes::Connected(access) => Change::Access(access),
+                    InitAttributes::Ud(qkey) => Change::QKey(qkey),
+                };
+                self.modify(change, queues, max_resources).map(|()| Phase::Init)?
+            }
+            (Phase::Init, Transition::Rtr(attributes)) => {
+                self.start_receiving(attributes, config, max_resources).map(|()| Phase::Rtr)?
+            }
+            (Phase::Rtr, Transition::Rts(attributes)) => {
+                self.start_sending(attributes, config).map(|()| Phase::Rts)?
+            }
+            (Phase::Rts, Transition::Drain) => Phase::Draining,
+            (Phase::Drained, Transition::Resume) => Phase::Rts,
+            (Phase::Draining, Transition::Resume | Transition::Modify(_)) => {
+                return Err(Error::InUse);
+            }
+            (phase @ (Phase::Init | Phase::Rts | Phase::Drained), Transition::Modify(change)) => {
+                self.modify(change, queues, max_resources).map(|()| phase)?
+            }
+            _ => return Err(Error::WrongState),
+        };
+        Ok(())
+    }
+
+    fn start_receiving(
+        &mut self,
+        attributes: RtrAttributes,
+        config: &Config,
+        max_resources: u8,
+    ) -> Result<(), Error> {
+        let check = |path: Path| {
+            config.check_mtu(path.mtu)?;
+            Ok((
+                path.mtu,
+                Route {
+                    peer: config.check_peer(path.peer)?,
+                    peer_qpn: path.peer_qpn,
+                    marking: path.marking,
+                },
+            ))
+        };
+        match (&mut self.transport, attributes) {
+            (
+                Transport::Rc(rc),
+                RtrAttributes::Rc(crate::Responder { path, resources, rnr_delay }),
+            ) => {
+                let resources = check_depth(Limit::ResponderResources, resources, max_resources)?;
+                (self.mtu, self.route) = check(path)?;
+                rc.responder = Responder::new(path.receive_psn, resources, rnr_delay.code());
+            }
+            #[cfg(feature = "unreliable")]
+            (Transport::Uc(uc), RtrAttributes::Uc(path)) => {
+                (self.mtu, self.route) = check(path)?;
+                uc.expected = path.receive_psn;
+            }
+            #[cfg(feature = "unreliable")]
+            (Transport::Ud(_), RtrAttributes::Ud(())) => {}
+            _ => return Err(Error::WrongState),
+        }
+        Ok(())
+    }
+
+    fn start_sending(&mut self, attributes: RtsAttributes, config: &Config) -> Result<(), Error> {
+        match (&mut self.transport, attributes) {
+            (
+                Transport::Rc(rc),
+                RtsAttributes::Rc(crate::Requester { send_psn, initiator_depth, recovery }),
+            ) => {
+                let depth = check_depth(Limit::InitiatorDepth, initiator_depth, MAX_DEPTH)?;
+                rc.requester = Requester::new(send_psn, depth, &recovery, config.window, self.mtu);
+            }
+            #[cfg(feature = "unreliable")]
+            (
+                Transport::Uc(Uc { send_psn, .. }) | Transport::Ud(Ud { send_psn, .. }),
+                RtsAttributes::Unreliable(psn),
+            ) => {
+                *send_psn = psn;
+            }
+            _ => return Err(Error::WrongState),
+        }
+        Ok(())
+    }
+
+    fn modify<S: Storage>(
+        &mut self,
+        change: Change,
+        queues: &mut Queues<'_, S>,
+        max_resources: u8,
+    ) -> Result<(), Error> {
+        match (&mut self.transport, change) {
+            (_, Change::Access(access)) => queues.state.access = access,
+            (_, Change::Marking(marking)) => self.route.marking = marking,
+            (Transport::Rc(rc), Change::RnrDelay(delay)) => rc.responder.rnr_delay = delay.code(),
+            (Transport::Rc(rc), Change::Recovery(recovery)) => rc.requester.set_recovery(&recovery),
+            (Transport::Rc(rc), Change::Depths(depths)) => {
+                (rc.requester.depth, rc.responder.resources) = (
+                    check_depth(Limit::InitiatorDepth, depths.local_initiator_depth, MAX_DEPTH)?,
+                    check_depth(
+                        Limit::ResponderResources,
+                        depths.local_responder_resources,
+                        max_resources,
+                    )?,
+                );
+            }
+            #[cfg(feature = "unreliable")]
+            (Transport::Ud(ud), Change::QKey(qkey)) => ud.qkey = qkey,
+            _ => return Err(Error::WrongState),
+        }
+        Ok(())
+    }
+
+    /// Refuses work that this queue pair could never finish.
+    #[inline]
+    #[cfg_attr(
+        not(feature = "unreliable"),
+        expect(unused_variables, reason = "only datagrams need them")
+    )]
+    pub(super) fn admit(
+        &self,
+        op: &Op,
+        len: u32,
+        has_failed: bool,
+        config: &Config,
+    ) -> Result<(), Error> {
+        match (&self.transport, op) {
+            (Transport::Rc(rc), Op::Read { .. } | Op::Atomic { .. })
+                if rc.requester.depth == 0 && !has_failed =>
+            {
+                Err(Error::NoInitiatorDepth)
+            }
+            #[cfg(feature = "unreliable")]
+            (Transport::Ud(_), Op::Datagram { to, .. }) => {
+                Limit::MessageLength.check(len, self.mtu.bytes())?;
+                to.marking.check()?;
+                config.check_peer(to.address).map(drop)
+            }
+            #[cfg(feature = "unreliable")]
+            (
+                Transport::Uc(_),
+                Op::Send(roce::SendExtra::None | roce::SendExtra::Immediate(_)) | Op::Write { .. },
+            ) => Ok(()),
+            (_, Op::Recv) => Ok(()),
+            (Transport::Rc(_), op) if !matches!(op, Op::Datagram { .. }) => Ok(()),
+            _ => Err(Error::Unsupported("the transport does not carry this operation")),
+        }
+    }
+
+    #[inline]
+    pub(super) fn note_receive_posted(&mut self) {
+        if let Some(rc) = self.rc_mut() {
+            rc.responder.note_receive_posted();
+        }
+    }
+
+    /// Whether [`transmit`](Self::transmit) may have something to do.
+    #[inline]
+    pub(super) fn has_work<S: Storage>(&self, queues: &Queues<'_, S>) -> bool {
+        self.rc().is_some_and(|rc| rc.responder.has_work())
+            || queues.has_unsent()
+            || queues.state.phase == Phase::Draining
+    }
+
+    #[inline]
+    pub(super) fn deadline<S: Storage>(&self, queues: &Queues<'_, S>) -> Option<Instant> {
+        self.rc()?.requester.deadline().filter(|_| !queues.state.has_failed())
+    }
+
+    pub(super) fn check_timer<S: Storage>(&mut self, cx: &mut Context<'_, S>) {
+        if let Some(rc) = self.rc_mut().filter(|_| !cx.queues.state.has_failed()) {
+            rc.requester.check_timer(cx);
+        }
+    }
+
+    /// Checks that a packet with this queue pair's number is one for it to take.
+    #[inline]
+    pub(super) fn check<S: Storage>(
+        &self,
+        packet: &Verified<'_>,
+        queues: &Queues<'_, S>,
+    ) -> Result<(), DropReason> {
+        let is_datagram = match (self.service(), packet.header.service) {
+            (Service::Rc, roce::Service::Rc) | (Service::Uc, roce::Service::Uc) => false,
+            (Service::Ud, roce::Service::Ud) => true,
+            (_, roce::Service::Congestion) => return Err(DropReason::CongestionIgnored),
+            _ => return Err(DropReason::WrongTransport),
+        };
+        if queues.state.has_failed() {
+            Err(DropReason::QpFailed)
+        } else if queues.state.phase
+            < if packet.header.operation.is_response() { Phase::Rts } else { Phase::Rtr }
+        {
+            Err(DropReason::QpNotReady)
+        } else if !is_datagram && packet.source != self.route.peer {
+            Err(DropReason::WrongSource)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Takes a packet that has passed [`check`](Self::check).
+    #[inline]
+    pub(super) fn receive<S: Storage>(
+        &mut self,
+        packet: &Verified<'_>,
+        cx: &mut Context<'_, S>,
+    ) -> Result<(), DropReason> {
+        match &mut self.transport {
+            Transport::Rc(rc) if packet.header.operation.is_response() => {
+                rc.requester.receive(packet, cx)
+            }
+            Transport::Rc(rc) => rc.responder.receive(packet, cx),
+            #[cfg(feature = "unreliable")]
+            Transport::Uc(uc) => uc.receive(packet, cx),
+            #[cfg(feature = "unreliable")]
+            Transport::Ud(ud) => ud.receive(packet, cx),
+        }
+    }
+
+    /// Writes the next packet, if there is one, and says where it goes.
+    #[inline]
+    pub(super) fn transmit<S: Storage>(
+        &mut self,
+        cx: &mut Context<'_, S>,
+        draft: &mut Draft<'_>,
+    ) -> Option<Route> {
+        let may_send = cx.queues.state.phase >= Phase::Rts && !cx.queues.state.has_failed();
+        match &mut self.transport {
+            Transport::Rc(rc) => rc.transmit(may_send, cx, draft).map(|()| self.route),
+            #[cfg(feature = "unreliable")]
+            _ if !may_send => None,
+            #[cfg(feature = "unreliable")]
+            Transport::Uc(uc) => uc.transmit(cx, draft).map(|()| self.route),
+            #[cfg(feature = "unreliable")]
+            Transport::Ud(ud) => ud.transmit(self.qpn, cx, draft),
+        }
+    }
+}
+
+impl Rc {
+    #[inline]
+    fn transmit<S: Storage>(
+        &mut self,
+        may_send: bool,
+        cx: &mut Context<'_, S>,
+        draft: &mut Draft<'_>,
+    ) -> Option<()> {
+        (0..2).find_map(|_| {
+            self.responder_went_last = !self.responder_went_last;
+            if self.responder_went_last {
+                self.responder.transmit(cx, draft)
+            } else {
+                may_send.then(|| self.requester.transmit(cx, draft))?
+            }
+        })
+    }
+}

@@ -1,0 +1,109 @@
+//! The READs and atomics that a responder has most recently accepted.
+//!
+//! Each is kept after it has been answered, since the answer may be lost.
+
+use crate::Psn;
+use crate::storage::Row;
+use crate::wire::U24;
+use crate::wire::roce::Reth;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Answer {
+    /// The request now being answered: the original, or a repeat of its tail.
+    Read(Reth),
+    /// What the atomic found. It is never executed again.
+    Atomic([u8; 8]),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Reply {
+    pub(super) answer: Answer,
+    /// The PSNs that the original request took.
+    pub(super) first: Psn,
+    pub(super) packets: u32,
+    /// The PSN of the request now being answered, and how many of its packets have gone.
+    pub(super) start: Psn,
+    pub(super) sent: u32,
+    pub(super) msn: U24,
+    pub(super) is_due: bool,
+    pub(super) is_repeat: bool,
+}
+
+impl Row for Reply {
+    const EMPTY: Self =
+        Self { is_due: false, ..Self::new(Answer::Atomic([0; 8]), Psn::new(0), 0, 0) };
+}
+
+impl Reply {
+    pub(super) const fn new(answer: Answer, first: Psn, packets: u32, msn: u32) -> Self {
+        Self {
+            answer,
+            first,
+            packets,
+            start: first,
+            sent: 0,
+            msn: U24::new(msn),
+            is_due: true,
+            is_repeat: false,
+        }
+    }
+}
+
+/// Which of a queue pair's rows hold what. A reply's age is 0 if it is the newest.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Ring {
+    newest: u8,
+    used: u8,
+    /// Only replies younger than this can be due.
+    due_within: u8,
+}
+
+impl Ring {
+    fn row<'a>(&self, age: u8, rows: &'a mut [Reply]) -> Option<&'a mut Reply> {
+        let position = usize::from(self.newest).checked_add(rows.len())?.checked_sub(age.into())?;
+        rows.get_mut(position.checked_rem(rows.len())?)
+    }
+
+    /// Whether another request can be taken without forgetting one that was never answered.
+    pub(super) fn has_room(&self, rows: &mut [Reply]) -> bool {
+        let oldest = self.used.checked_sub(1).and_then(|age| self.row(age, rows));
+        let oldest_answered = oldest.is_some_and(|oldest| !oldest.is_due || oldest.is_repeat);
+        oldest_answered || usize::from(self.used) < rows.len()
+    }
+
+    pub(super) fn push(&mut self, reply: Reply, rows: &mut [Reply]) {
+        let capacity = u8::try_from(rows.len()).unwrap_or(u8::MAX);
+        self.newest = self.newest.wrapping_add(1).checked_rem(capacity).unwrap_or(0);
+        self.used = self.used.saturating_add(1).min(capacity);
+        self.due_within = self.due_within.saturating_add(1).min(capacity);
+        if let Some(row) = self.row(0, rows) {
+            *row = reply;
+        }
+    }
+
+    /// The reply that `psn` belongs to, for the caller to make due again.
+    pub(super) fn recall<'a>(&mut self, psn: Psn, rows: &'a mut [Reply]) -> Option<&'a mut Reply> {
+        let age = (0..self.used).find(|&age| {
+            self.row(age, rows).is_some_and(|reply| psn.since(reply.first) < reply.packets)
+        })?;
+        self.due_within = self.due_within.max(age.saturating_add(1));
+        self.row(age, rows)
+    }
+
+    #[inline]
+    pub(super) const fn may_be_due(&self) -> bool {
+        self.due_within != 0
+    }
+
+    /// The oldest reply with packets to send: responses must leave in PSN order.
+    #[inline]
+    pub(super) fn due<'a>(&mut self, rows: &'a mut [Reply]) -> Option<&'a mut Reply> {
+        while let Some(age) = self.due_within.checked_sub(1) {
+            if self.row(age, rows)?.is_due {
+                return self.row(age, rows);
+            }
+            self.due_within = age;
+        }
+        None
+    }
+}

@@ -1,0 +1,151 @@
+//! The half of an RC queue pair that sends requests, and sends them again until they are answered.
+//!
+//! ```text
+//!   oldest ...... unacked ...... next ...... frontier
+//!   | acknowledged |  in flight   | to resend  | never sent
+//! ```
+//!
+//! Recovery is go-back-N: `next` returns to `unacked`. A request's PSNs follow from the lengths of
+//! those before it, so they come out the same each time and are stored nowhere.
+
+mod responses;
+mod sending;
+
+use super::counters::bump;
+use super::qp::Context;
+use crate::soft::Queues;
+use crate::storage::Storage;
+use crate::wire::roce::TimeoutCode;
+use crate::{Failure, Instant, Mtu, Psn, Recovery, RnrRetries};
+
+/// What the deadline is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Timer {
+    Off,
+    Ack,
+    /// Nothing is sent until it runs out.
+    Rnr,
+}
+
+pub(super) struct Requester {
+    /// The first PSN of the oldest request.
+    oldest: Psn,
+    unacked: Psn,
+    next: Psn,
+    frontier: Psn,
+    /// Which packet of its request `next` is.
+    next_index: u32,
+    timer: Timer,
+    deadline: Instant,
+    /// The most packets in flight.
+    window: u16,
+    /// Between `unacked` and `next`: the READs and atomics, and the requests that take a receive.
+    fetches: u8,
+    receive_takers: u16,
+    /// The receives that the peer has for the requests still queued, if it says.
+    credits: Option<u16>,
+    /// Since the last progress: retries spent, RNR retries spent, and timeouts.
+    retried: u8,
+    rnr_retried: u8,
+    timed_out: u8,
+    /// A loss has been acted on. The packets that follow it show the same loss again.
+    is_recovering: bool,
+    pub(super) depth: u8,
+    timeout: TimeoutCode,
+    retries: u8,
+    rnr_retries: RnrRetries,
+}
+
+impl Requester {
+    /// Each timeout in a row doubles the next, up to the four times that the standard allows.
+    const MAX_BACKOFF_DOUBLINGS: u8 = 2;
+
+    pub(super) fn new(
+        psn: Psn,
+        depth: u8,
+        recovery: &Recovery,
+        window_bytes: u32,
+        mtu: Mtu,
+    ) -> Self {
+        let window =
+            u16::try_from(window_bytes.wrapping_shr(mtu.log2())).unwrap_or(u16::MAX).max(2);
+        Self {
+            oldest: psn,
+            unacked: psn,
+            next: psn,
+            frontier: psn,
+            next_index: 0,
+            timer: Timer::Off,
+            deadline: Instant::ZERO,
+            window,
+            fetches: 0,
+            receive_takers: 0,
+            credits: None,
+            retried: 0,
+            rnr_retried: 0,
+            timed_out: 0,
+            is_recovering: false,
+            depth,
+            timeout: recovery.timeout_code(),
+            retries: recovery.retries,
+            rnr_retries: recovery.rnr_retries,
+        }
+    }
+
+    pub(super) fn recovery(&self) -> Recovery {
+        Recovery::from_codes(self.timeout, self.retries, self.rnr_retries.code())
+    }
+
+    pub(super) fn set_recovery(&mut self, recovery: &Recovery) {
+        (self.timeout, self.retries, self.rnr_retries) =
+            (recovery.timeout_code(), recovery.retries, recovery.rnr_retries);
+    }
+
+    #[inline]
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        (self.timer != Timer::Off).then_some(self.deadline)
+    }
+
+    /// Acts on the deadline, if it has passed.
+    #[cold]
+    pub(super) fn check_timer<S: Storage>(&mut self, cx: &mut Context<'_, S>) {
+        if self.deadline <= cx.now && core::mem::replace(&mut self.timer, Timer::Off) == Timer::Ack
+        {
+            bump(&mut cx.counters.timeouts);
+            (self.timed_out, self.is_recovering) = (self.timed_out.saturating_add(1), false);
+            self.retry(&mut cx.queues);
+        }
+    }
+
+    #[inline]
+    fn start_ack_timer(&mut self, now: Instant) {
+        let doublings = self.timed_out.min(Self::MAX_BACKOFF_DOUBLINGS);
+        self.deadline = now.plus_nanos(self.timeout.nanos().wrapping_shl(doublings.into()));
+        self.timer = if self.timeout == TimeoutCode::NEVER { Timer::Off } else { Timer::Ack };
+    }
+
+    /// Spends a retry on going back, or fails if there is none left.
+    fn retry<S: Storage>(&mut self, queues: &mut Queues<'_, S>) {
+        self.go_back(queues);
+        if self.retried >= self.retries {
+            queues.fail_oldest(Failure::RetryExceeded);
+        }
+        self.retried = self.retried.saturating_add(1);
+    }
+
+    fn go_back<S: Storage>(&mut self, queues: &mut Queues<'_, S>) {
+        queues.mark_all_unsent();
+        (self.next, self.next_index) = (self.unacked, self.unacked.since(self.oldest));
+        (self.fetches, self.receive_takers, self.timer) = (0, 0, Timer::Off);
+    }
+
+    /// The packet after the last that the READ request covering packet `index` asks for.
+    ///
+    /// A responder sends a whole READ at once, so a long one is asked for in parts of at most half
+    /// the window. Their bounds are fixed, as a repeated request must stay within the original.
+    #[inline]
+    fn end_of_read_part(&self, index: u32, packets: u32) -> u32 {
+        let within_part = !u32::MAX.wrapping_shl(self.window.checked_ilog2().unwrap_or(0)) >> 1;
+        (index | within_part).saturating_add(1).min(packets)
+    }
+}

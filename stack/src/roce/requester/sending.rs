@@ -1,0 +1,140 @@
+//! Turning the send queue into request packets.
+
+use super::{Requester, Timer};
+use crate::backend::{Job, Op};
+use crate::roce::counters::bump;
+use crate::roce::outgoing::{Draft, Segment, reth, takes_receive};
+use crate::roce::qp::Context;
+use crate::soft::{Note, Phase, Queues};
+use crate::storage::Storage;
+use crate::wire::roce::{Header, Operation, Service};
+use crate::{Failure, Psn};
+
+impl Requester {
+    /// Writes the next request packet, unless there is none or something holds it back.
+    #[inline]
+    pub(in crate::roce) fn transmit<S: Storage>(
+        &mut self,
+        cx: &mut Context<'_, S>,
+        draft: &mut Draft<'_>,
+    ) -> Option<()> {
+        if self.timer == Timer::Rnr {
+            return None;
+        }
+        if self.next_index == 0 {
+            self.start_request(&mut cx.queues)?;
+        }
+        let entry = cx.queues.unsent()?;
+        let (len, packets, takes_receive) =
+            (entry.len, cx.mtu.packets(entry.len), takes_receive(&entry.job.op));
+        let psns = match entry.job.op {
+            Op::Read { from } => {
+                let end = self.end_of_read_part(self.next_index, packets);
+                let (offset, end_offset) =
+                    (cx.mtu.span(self.next_index), cx.mtu.span(end).min(len));
+                let read = Operation::Read(reth(
+                    from.plus(offset.into()),
+                    end_offset.wrapping_sub(offset),
+                ));
+                self.write_fetch(read, end.wrapping_sub(self.next_index), cx, draft)?
+            }
+            Op::Atomic { at, atomic } => self.write_fetch(
+                Operation::Atomic { address: at.address, rkey: at.rkey, atomic },
+                1,
+                cx,
+                draft,
+            )?,
+            _ => self.write_data(cx, draft)?,
+        };
+
+        let is_resend = self.next != self.frontier;
+        (self.next, self.next_index) = (self.next.plus(psns), self.next_index.wrapping_add(psns));
+        if is_resend {
+            bump(&mut cx.counters.retransmits);
+        } else {
+            self.frontier = self.next;
+        }
+        if self.next_index >= packets {
+            self.next_index = 0;
+            self.receive_takers = self.receive_takers.saturating_add(takes_receive.into());
+            cx.queues.mark_sent();
+        }
+        if self.timer == Timer::Off {
+            self.start_ack_timer(cx.now);
+        }
+        Some(())
+    }
+
+    /// Gets to a request that may start now, doing on the way those that need no packet.
+    #[inline]
+    fn start_request<S: Storage>(&mut self, queues: &mut Queues<'_, S>) -> Option<()> {
+        let is_idle = self.unacked == self.frontier;
+        if queues.state.phase > Phase::Rts && self.next == self.frontier {
+            if is_idle {
+                queues.note_idle();
+            }
+            return None;
+        }
+        while let Op::Invalidate { window } = queues.unsent()?.job.op {
+            is_idle.then(|| queues.close_window(window))?;
+            queues.finish_oldest(Note::Plain)?;
+        }
+        self.may_start(&queues.unsent()?.job).then_some(())
+    }
+
+    #[inline]
+    fn may_start<M>(&self, job: &Job<M>) -> bool {
+        // One request may always go without a credit, so a lost update cannot wedge the queue.
+        let has_credit = self.credits.is_none_or(|credits| self.receive_takers < credits.max(1));
+        (!job.fenced || self.fetches == 0) && (has_credit || !takes_receive(&job.op))
+    }
+
+    /// The room left in the window after `psns` more, if they fit.
+    #[inline]
+    fn room_after(&self, psns: u32) -> Option<u32> {
+        u32::from(self.window).checked_sub(self.next.since(self.unacked))?.checked_sub(psns)
+    }
+
+    fn write_fetch<S: Storage>(
+        &mut self,
+        operation: Operation,
+        psns: u32,
+        cx: &Context<'_, S>,
+        draft: &mut Draft<'_>,
+    ) -> Option<u32> {
+        // A depth lowered to zero under a queued READ gets the peer's NAK, not an endless wait.
+        self.room_after(psns).filter(|_| self.fetches < self.depth.max(1))?;
+        let mut header = Header::new(Service::Rc, cx.peer_qpn, self.next, operation);
+        header.ack_request = true;
+        draft.write(&header, 0)?;
+        self.fetches = self.fetches.saturating_add(1);
+        Some(psns)
+    }
+
+    #[inline]
+    fn write_data<S: Storage>(
+        &self,
+        cx: &mut Context<'_, S>,
+        draft: &mut Draft<'_>,
+    ) -> Option<u32> {
+        let room = self.room_after(1)?;
+        let entry = cx.queues.unsent()?;
+        let segment = Segment::new(entry.len, self.next_index, cx.mtu);
+        let (operation, solicited) = segment.of(&entry.job, entry.len)?;
+        let mut header = Header::new(Service::Rc, cx.peer_qpn, self.next, operation);
+        header.solicited = solicited;
+        // rxe acknowledges only when asked, so ask wherever sending may stop.
+        header.ack_request = segment.position.ends() || room == 0 || self.is_milestone(self.next);
+        if cx.queues.read_unsent(segment.offset, draft.write(&header, segment.len)?).is_none() {
+            cx.queues.fail(Failure::LocalMemory);
+            return None;
+        }
+        Some(1)
+    }
+
+    /// True of four to eight PSNs in every window, which keeps it open through a long message.
+    #[inline]
+    fn is_milestone(&self, psn: Psn) -> bool {
+        psn.get().trailing_zeros().saturating_add(2) >= self.window.checked_ilog2().unwrap_or(0)
+    }
+}

@@ -1,0 +1,284 @@
+//! The half of an RC queue pair that executes the peer's requests, each exactly once.
+
+use super::DropReason;
+use super::incoming::Verified;
+use super::outgoing::{Draft, Segment};
+use super::placement::{Arriving, Refusal, authorize, remote, require};
+use super::qp::Context;
+use super::replies::{Answer, Reply, Ring};
+use crate::storage::Storage;
+use crate::wire::roce::{Aeth, Header, Nak, Operation, RnrCode, Service, Syndrome};
+use crate::{Access, Psn, Remote};
+
+/// The acknowledgement to send once the responses due have gone.
+///
+/// It is built only when the link asks for it, so one covers everything that arrived meanwhile.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Owed {
+    Nothing,
+    /// For this packet of a SEND or a WRITE, and never for a READ's or an atomic's PSN: rxe would
+    /// take that for their answer.
+    Ack(Psn),
+    /// For the expected PSN.
+    SequenceNak,
+    RnrNak,
+    /// For this PSN. The queue pair fails as it leaves, and takes no request meanwhile.
+    FatalNak(Psn, Refusal),
+}
+
+pub(super) struct Responder {
+    expected: Psn,
+    msn: u32,
+    arriving: Arriving,
+    owed: Owed,
+    ring: Ring,
+    /// The peer has been told to go back to `expected`, and is told only once.
+    has_naked: bool,
+    /// The PSN before `expected` is a READ's or an atomic's.
+    last_was_fetch: bool,
+    /// The last acknowledgement said that no receive is posted.
+    has_starved_peer: bool,
+    pub(super) resources: u8,
+    pub(super) rnr_delay: RnrCode,
+}
+
+impl Responder {
+    pub(super) fn new(expected: Psn, resources: u8, rnr_delay: RnrCode) -> Self {
+        Self {
+            expected,
+            msn: 0,
+            arriving: Arriving::Nothing,
+            owed: Owed::Nothing,
+            ring: Ring::default(),
+            has_naked: false,
+            last_was_fetch: false,
+            has_starved_peer: false,
+            resources,
+            rnr_delay,
+        }
+    }
+
+    #[inline]
+    pub(super) fn has_work(&self) -> bool {
+        !matches!(self.owed, Owed::Nothing) || self.ring.may_be_due()
+    }
+
+    /// Lets a peer that is holding back for want of credits know that there is one.
+    #[inline]
+    pub(super) fn note_receive_posted(&mut self) {
+        if self.has_starved_peer && !self.last_was_fetch && self.owed == Owed::Nothing {
+            self.owed = Owed::Ack(self.expected.minus(1));
+        }
+    }
+
+    #[inline]
+    pub(super) fn receive<S: Storage>(
+        &mut self,
+        packet: &Verified<'_>,
+        cx: &mut Context<'_, S>,
+    ) -> Result<(), DropReason> {
+        let psn = packet.header.psn;
+        if matches!(self.owed, Owed::FatalNak(..)) {
+            return Err(DropReason::QpFailed);
+        }
+        if psn.is_behind(self.expected) {
+            return self.repeat(packet, cx);
+        }
+        if psn != self.expected {
+            if !core::mem::replace(&mut self.has_naked, true) {
+                self.owed = Owed::SequenceNak;
+            }
+            return Err(DropReason::OutOfSequence);
+        }
+        let executed = match packet.header.operation {
+            Operation::Send { .. } | Operation::Write { .. } => self.place(packet, cx),
+            _ => self.fetch(packet, cx),
+        };
+        self.has_naked = executed.is_err();
+        executed.map_err(|refusal| self.refuse(packet, refusal, cx))
+    }
+
+    #[inline]
+    fn place<S: Storage>(
+        &mut self,
+        packet: &Verified<'_>,
+        cx: &mut Context<'_, S>,
+    ) -> Result<(), Refusal> {
+        let ended = self.arriving.place(packet, cx.mtu, &mut cx.queues)?;
+        // A NAK not yet sent is out of date now, but what it acknowledged is still owed.
+        if ended || packet.header.ack_request || self.owed != Owed::Nothing {
+            self.owed = Owed::Ack(self.expected);
+        }
+        self.msn = self.msn.wrapping_add(ended.into());
+        (self.expected, self.last_was_fetch) = (self.expected.plus(1), false);
+        Ok(())
+    }
+
+    /// Accepts a READ, or executes an atomic.
+    fn fetch<S: Storage>(
+        &mut self,
+        packet: &Verified<'_>,
+        cx: &mut Context<'_, S>,
+    ) -> Result<(), Refusal> {
+        let has_room = self.resources != 0 && self.ring.has_room(cx.replies);
+        require(has_room && self.arriving == Arriving::Nothing, Refusal::Invalid)?;
+        let (answer, packets) = match packet.header.operation {
+            Operation::Read(source) => {
+                authorize(&mut cx.queues, remote(&source), source.len.get(), Access::READ)?;
+                (Answer::Read(source), cx.mtu.packets(source.len.get()))
+            }
+            Operation::Atomic { address, rkey, atomic } => {
+                require(address.is_multiple_of(8), Refusal::Invalid)?;
+                let word = authorize(&mut cx.queues, Remote { address, rkey }, 8, Access::ATOMIC)?;
+                let word = word.first_chunk_mut().ok_or(Refusal::Access)?;
+                let original =
+                    core::mem::replace(word, atomic.apply(u64::from_ne_bytes(*word)).to_ne_bytes());
+                (Answer::Atomic(original), 1)
+            }
+            _ => return Err(Refusal::Invalid),
+        };
+        self.msn = self.msn.wrapping_add(1);
+        self.ring.push(Reply::new(answer, self.expected, packets, self.msn), cx.replies);
+        // The response acknowledges everything before it.
+        (self.expected, self.last_was_fetch, self.owed) =
+            (self.expected.plus(packets), true, Owed::Nothing);
+        Ok(())
+    }
+
+    #[cold]
+    fn refuse<S: Storage>(
+        &mut self,
+        packet: &Verified<'_>,
+        refusal: Refusal,
+        cx: &mut Context<'_, S>,
+    ) -> DropReason {
+        if refusal == Refusal::NoReceive {
+            self.owed = Owed::RnrNak;
+        } else {
+            self.arriving.blame_receive(packet, refusal.failure(), &mut cx.queues);
+            self.owed = Owed::FatalNak(self.expected, refusal);
+        }
+        refusal.into()
+    }
+
+    /// Answers a request again. Only a READ is done again; nothing here changes memory or sequence.
+    #[cold]
+    fn repeat<S: Storage>(
+        &mut self,
+        packet: &Verified<'_>,
+        cx: &mut Context<'_, S>,
+    ) -> Result<(), DropReason> {
+        let Header { psn, operation, .. } = packet.header;
+        if let Operation::Send { .. } | Operation::Write { .. } = operation {
+            let executed = if self.last_was_fetch { psn } else { self.expected.minus(1) };
+            match self.owed {
+                Owed::Ack(owed) if executed.is_behind(owed) => {}
+                Owed::Ack(_) | Owed::Nothing => self.owed = Owed::Ack(executed),
+                Owed::SequenceNak | Owed::RnrNak | Owed::FatalNak(..) => {}
+            }
+            return Err(DropReason::Duplicate);
+        }
+        let reply = self.ring.recall(psn, cx.replies).ok_or(DropReason::ForgottenDuplicate)?;
+        let packets_left = reply.packets.wrapping_sub(psn.since(reply.first));
+        match (operation, reply.answer) {
+            (Operation::Read(tail), Answer::Read(_))
+                if cx.mtu.packets(tail.len.get()) <= packets_left =>
+            {
+                reply.answer = Answer::Read(tail);
+            }
+            (Operation::Atomic { .. }, Answer::Atomic(_)) => {}
+            _ => return Err(DropReason::ForgottenDuplicate),
+        }
+        (reply.start, reply.sent, reply.is_due, reply.is_repeat) = (psn, 0, true, true);
+        Ok(())
+    }
+
+    /// Writes the next response or acknowledgement, if there is one.
+    ///
+    /// A queue pair that has failed still sends the acknowledgement that it owed, so that closing
+    /// on the last message does not make that message fail at its sender.
+    #[inline]
+    pub(super) fn transmit<S: Storage>(
+        &mut self,
+        cx: &mut Context<'_, S>,
+        draft: &mut Draft<'_>,
+    ) -> Option<()> {
+        if self.ring.may_be_due()
+            && !cx.queues.state.has_failed()
+            && self.respond(cx, draft).is_some()
+        {
+            return Some(());
+        }
+        let (psn, syndrome) = match core::mem::replace(&mut self.owed, Owed::Nothing) {
+            Owed::Nothing => return None,
+            Owed::Ack(psn) => (psn, self.ack(cx)),
+            Owed::SequenceNak => (self.expected, Syndrome::Nak(Nak::Sequence)),
+            Owed::RnrNak => (self.expected, Syndrome::ReceiverNotReady(self.rnr_delay)),
+            Owed::FatalNak(psn, refusal) => {
+                cx.queues.fail(refusal.failure());
+                let nak = if refusal == Refusal::Access {
+                    Nak::RemoteAccess
+                } else {
+                    Nak::InvalidRequest
+                };
+                (psn, Syndrome::Nak(nak))
+            }
+        };
+        let ack = Operation::Ack(Aeth::new(syndrome, self.msn));
+        draft.write(&Header::new(Service::Rc, cx.peer_qpn, psn, ack), 0).map(drop)
+    }
+
+    #[inline]
+    fn ack<S: Storage>(&mut self, cx: &Context<'_, S>) -> Syndrome {
+        let credits = cx.queues.credits();
+        self.has_starved_peer = credits == Some(0);
+        Syndrome::Ack { credits }
+    }
+
+    /// Writes the next packet of the oldest answer that is due. Memory is read only now.
+    fn respond<S: Storage>(
+        &mut self,
+        cx: &mut Context<'_, S>,
+        draft: &mut Draft<'_>,
+    ) -> Option<()> {
+        let syndrome = Syndrome::Ack { credits: cx.queues.credits() };
+        let reply = self.ring.due(cx.replies)?;
+        let (psn, aeth) = (reply.start.plus(reply.sent), Aeth::new(syndrome, reply.msn.get()));
+        let header = |operation| Header::new(Service::Rc, cx.peer_qpn, psn, operation);
+        reply.is_due = false;
+        let source = match reply.answer {
+            Answer::Read(source) => source,
+            Answer::Atomic(original) => {
+                return draft
+                    .write(
+                        &header(Operation::AtomicAck {
+                            aeth,
+                            original: u64::from_ne_bytes(original),
+                        }),
+                        0,
+                    )
+                    .map(drop);
+            }
+        };
+
+        let Segment { offset, len, position } = Segment::new(source.len.get(), reply.sent, cx.mtu);
+        match cx.queues.granted(remote(&source).plus(offset.into()), len, Access::READ) {
+            Some(bytes) => {
+                (reply.sent, reply.is_due) = (reply.sent.wrapping_add(1), !position.ends());
+                let payload = draft
+                    .write(&header(Operation::ReadResponse { position, aeth: Some(aeth) }), len)?;
+                (payload.len() == bytes.len()).then(|| payload.copy_from_slice(bytes))
+            }
+            // A copy that the network delayed until after a rightful `revoke` must not end the
+            // connection. A peer that really is waiting fails on this NAK; any other ignores it.
+            None if reply.is_repeat => {
+                let nak = Aeth::new(Syndrome::Nak(Nak::RemoteAccess), reply.msn.get());
+                draft.write(&header(Operation::Ack(nak)), 0).map(drop)
+            }
+            None => {
+                (self.ring, self.owed) = (Ring::default(), Owed::FatalNak(psn, Refusal::Access));
+                None
+            }
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! The memory that an engine works in.
+
+use super::cm::{Connection, DirectoryRow, Handshake, Port};
+use super::qp::Qp;
+use super::replies::Reply;
+use crate::soft::{self, Ix, ScheduleRow, Sizes, Slot};
+use crate::storage::{Allocate, Borrowed, Storage, allocate, lend, rows};
+use crate::{Buffer, Error, Limit};
+
+/// Each queue pair and each connection is a task, and a task's index has 16 bits.
+const MAX_QUEUE_PAIRS: u16 = Ix::MAX_ROWS / 2;
+
+/// The most READs and atomics in flight each way: the largest power of two that the CM can say.
+pub(super) const MAX_DEPTH: u8 = 128;
+
+/// The tables of an [`Engine`](super::Engine), from [`FixedTables::lend`] or [`Tables::allocate`].
+pub struct Tables<S: Storage> {
+    pub(super) device: soft::Tables<S, Qp>,
+    pub(super) replies: S::Table<Reply>,
+    pub(super) schedule: S::Table<ScheduleRow>,
+    pub(super) connections: S::Table<Slot<Connection>>,
+    pub(super) directory: S::Table<DirectoryRow>,
+    pub(super) handshakes: S::Table<Slot<Handshake>>,
+    pub(super) ports: S::Table<Slot<Port>>,
+}
+
+/// How large [`Tables::allocate`] makes each table. A full table is a refusal, never a panic.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Capacity {
+    /// Queue pairs, and connections: at most 32,767.
+    pub queue_pairs: usize,
+    /// Requests that are posted or not yet polled, over all queue pairs.
+    pub requests: usize,
+    /// Granted regions: at most 65,535.
+    pub regions: usize,
+    /// The READs and atomics that each queue pair can serve at once: at most 128.
+    /// The CM offers only powers of two.
+    pub responder_resources: usize,
+    /// Connections being set up at once, those waiting to be accepted included.
+    pub handshakes: usize,
+    /// Completion queues; and as many shared receive queues, and listeners.
+    pub queues: usize,
+}
+
+/// Enough for a few hundred connections, in about a megabyte.
+impl Default for Capacity {
+    fn default() -> Self {
+        Self {
+            queue_pairs: 256,
+            requests: 4096,
+            regions: 256,
+            responder_resources: 16,
+            handshakes: 256,
+            queues: 64,
+        }
+    }
+}
+
+impl<S: Allocate> Tables<S> {
+    /// Makes the tables, unless one is asked to be larger than it can be.
+    pub fn allocate(capacity: &Capacity) -> Result<Self, Error> {
+        let Capacity { queue_pairs, requests, regions, responder_resources, handshakes, queues } =
+            *capacity;
+        Limit::TableSize.check(queue_pairs, MAX_QUEUE_PAIRS)?;
+        Limit::TableSize.check(requests, u32::MAX >> 1)?;
+        Limit::TableSize.check(regions.max(handshakes).max(queues), Ix::MAX_ROWS)?;
+        Limit::ResponderResources.check(responder_resources, MAX_DEPTH)?;
+        Ok(Self {
+            device: soft::Tables::allocate(&Sizes { queue_pairs, requests, regions, queues }),
+            replies: allocate::<S, _>(queue_pairs.saturating_mul(responder_resources)),
+            schedule: allocate::<S, _>(queue_pairs.saturating_mul(2)),
+            connections: allocate::<S, _>(queue_pairs),
+            directory: allocate::<S, _>(queue_pairs),
+            handshakes: allocate::<S, _>(handshakes),
+            ports: allocate::<S, _>(queues),
+        })
+    }
+}
+
+/// Tables whose sizes are fixed at compile time, for buffers of type `M`. They can be a `static`.
+///
+/// The sizes are those of [`Capacity`], in its order.
+pub struct FixedTables<
+    M,
+    const QUEUE_PAIRS: usize,
+    const REQUESTS: usize,
+    const REGIONS: usize,
+    const RESPONDER_RESOURCES: usize = 1,
+    const HANDSHAKES: usize = 2,
+    const QUEUES: usize = 1,
+> {
+    device: soft::Fixed<M, Qp, QUEUE_PAIRS, REQUESTS, REGIONS, QUEUES>,
+    replies: [[Reply; RESPONDER_RESOURCES]; QUEUE_PAIRS],
+    schedule: [[ScheduleRow; 2]; QUEUE_PAIRS],
+    connections: [Slot<Connection>; QUEUE_PAIRS],
+    directory: [DirectoryRow; QUEUE_PAIRS],
+    handshakes: [Slot<Handshake>; HANDSHAKES],
+    ports: [Slot<Port>; QUEUES],
+}
+
+impl<
+    M: Buffer,
+    const QUEUE_PAIRS: usize,
+    const REQUESTS: usize,
+    const REGIONS: usize,
+    const RESPONDER_RESOURCES: usize,
+    const HANDSHAKES: usize,
+    const QUEUES: usize,
+> FixedTables<M, QUEUE_PAIRS, REQUESTS, REGIONS, RESPONDER_RESOURCES, HANDSHAKES, QUEUES>
+{
+    /// Empty tables. A size beyond its limit does not compile.
+    #[expect(clippy::new_without_default, reason = "`Default` would build them on the stack")]
+    pub const fn new() -> Self {
+        const {
+            let max_rows = Ix::MAX_ROWS as usize;
+            assert!(QUEUE_PAIRS <= MAX_QUEUE_PAIRS as usize, "at most 32,767 queue pairs");
+            assert!(RESPONDER_RESOURCES <= MAX_DEPTH as usize, "at most 128 responder resources");
+            assert!(
+                REGIONS <= max_rows && HANDSHAKES <= max_rows && QUEUES <= max_rows,
+                "at most 65,535 rows"
+            );
+        }
+        Self {
+            device: soft::Fixed::new(),
+            replies: [const { rows() }; QUEUE_PAIRS],
+            schedule: [const { rows() }; QUEUE_PAIRS],
+            connections: rows(),
+            directory: rows(),
+            handshakes: rows(),
+            ports: rows(),
+        }
+    }
+
+    /// Lends the tables to an engine, dropping whatever an earlier one left in them.
+    pub fn lend(&mut self) -> Tables<Borrowed<'_, M>> {
+        Tables {
+            device: self.device.lend(),
+            replies: lend(self.replies.as_flattened_mut()),
+            schedule: lend(self.schedule.as_flattened_mut()),
+            connections: lend(&mut self.connections),
+            directory: lend(&mut self.directory),
+            handshakes: lend(&mut self.handshakes),
+            ports: lend(&mut self.ports),
+        }
+    }
+}

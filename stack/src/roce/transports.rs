@@ -1,0 +1,167 @@
+//! All the queue pairs of an engine, and the schedule that says whose turn it is.
+
+use super::incoming::Verified;
+use super::outgoing::{Draft, Route};
+use super::qp::{Context, Qp};
+use super::replies::Reply;
+use super::{Config, Counters, DropReason};
+use crate::backend::{Handle, Job, Op, Transition};
+use crate::soft::{Device, Ix, Queues, Schedule};
+use crate::storage::Storage;
+use crate::{Error, Instant, Refused};
+
+/// Something that sends packets and has a timer. One schedule orders both kinds, so an ACK that was
+/// owed before a disconnect leaves before it.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Task {
+    Qp(Ix),
+    Connection(Ix),
+}
+
+impl Task {
+    #[inline]
+    pub(super) fn from_row(row: Ix) -> Option<Self> {
+        let ix = Ix::at(row.position() / 2)?;
+        Some(if row.position().is_multiple_of(2) { Self::Qp(ix) } else { Self::Connection(ix) })
+    }
+
+    /// Gives the task a turn if it `has_work`, and a call no later than its `deadline`.
+    #[inline]
+    pub(super) fn plan<S: Storage>(
+        self,
+        has_work: bool,
+        deadline: Option<Instant>,
+        schedule: &mut Schedule<S>,
+    ) {
+        let row = match self {
+            Self::Qp(ix) => Ix::at(ix.position() << 1),
+            Self::Connection(ix) => Ix::at(ix.position() << 1 | 1),
+        };
+        let Some(row) = row else { return };
+        if has_work {
+            schedule.wake(row);
+        }
+        if let Some(deadline) = deadline {
+            schedule.arm(row, deadline);
+        }
+    }
+}
+
+pub(super) struct Transports<S: Storage> {
+    pub(super) config: Config,
+    pub(super) counters: Counters,
+    pub(super) device: Device<S, Qp>,
+    pub(super) schedule: Schedule<S>,
+    /// Each queue pair has `max_resources` rows of these.
+    pub(super) replies: S::Table<Reply>,
+    pub(super) max_resources: u8,
+}
+
+#[inline]
+fn plan<S: Storage>(qp: &Qp, queues: &Queues<'_, S>, schedule: &mut Schedule<S>) {
+    Task::Qp(queues.ix()).plan(qp.has_work(queues), qp.deadline(queues), schedule);
+}
+
+impl<S: Storage> Transports<S> {
+    #[inline]
+    fn open(
+        &mut self,
+        ix: Ix,
+        now: Instant,
+    ) -> Option<(&mut Qp, Context<'_, S>, &mut Schedule<S>)> {
+        let (queues, qp) = self.device.qp(ix)?;
+        let rows = usize::from(self.max_resources);
+        let replies = self.replies.get_mut(ix.position().checked_mul(rows)?..)?.get_mut(..rows)?;
+        let cx = Context {
+            now,
+            mtu: qp.mtu,
+            peer_qpn: qp.route.peer_qpn,
+            queues,
+            replies,
+            counters: &mut self.counters,
+        };
+        Some((qp, cx, &mut self.schedule))
+    }
+
+    pub(super) fn transition(&mut self, ix: Ix, to: Transition) -> Result<(), Error> {
+        let (mut queues, qp) = self.device.qp(ix).ok_or(Error::Unknown)?;
+        qp.transition(to, &mut queues, &self.config, self.max_resources)?;
+        plan(qp, &queues, &mut self.schedule);
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn post(
+        &mut self,
+        handle: Handle,
+        job: Job<S::Buf>,
+    ) -> Result<(), Refused<Job<S::Buf>>> {
+        let (mut queues, qp) = match self.device.held(handle) {
+            Ok(found) => found,
+            Err(why) => return Err(Refused { why, back: job }),
+        };
+        let (is_receive, has_failed) = (matches!(job.op, Op::Recv), queues.state.has_failed());
+        queues.post(job, |op, len| qp.admit(op, len, has_failed, &self.config))?;
+        if is_receive && !has_failed {
+            qp.note_receive_posted();
+        }
+        Task::Qp(queues.ix()).plan(qp.has_work(&queues), None, &mut self.schedule);
+        Ok(())
+    }
+
+    /// Finds the queue pair that is to take `packet`, and the connection that the packet confirms.
+    #[inline]
+    pub(super) fn addressee(
+        &mut self,
+        packet: &Verified<'_>,
+    ) -> Result<(Ix, Option<Ix>), DropReason> {
+        let qpn = packet.header.destination;
+        let found = self.device.by_wire_name(qpn.get()).and_then(|ix| self.device.qp(ix));
+        let (queues, qp) = found.filter(|(_, qp)| qp.qpn == qpn).ok_or(DropReason::UnknownQp)?;
+        qp.check(packet, &queues)?;
+        Ok((queues.ix(), queues.state.connection.filter(|_| qp.is_unconfirmed)))
+    }
+
+    #[inline]
+    pub(super) fn receive(
+        &mut self,
+        now: Instant,
+        ix: Ix,
+        packet: &Verified<'_>,
+    ) -> Result<(), DropReason> {
+        let (qp, mut cx, schedule) = self.open(ix, now).ok_or(DropReason::UnknownQp)?;
+        let result = qp.receive(packet, &mut cx);
+        plan(qp, &cx.queues, schedule);
+        result
+    }
+
+    #[cold]
+    pub(super) fn check_timer(&mut self, now: Instant, ix: Ix) {
+        if let Some((qp, mut cx, schedule)) = self.open(ix, now) {
+            qp.check_timer(&mut cx);
+            plan(qp, &cx.queues, schedule);
+        }
+    }
+
+    /// Gives the current task, queue pair `ix`, its turn, and ends that turn.
+    #[inline]
+    pub(super) fn transmit(
+        &mut self,
+        now: Instant,
+        ix: Ix,
+        draft: &mut Draft<'_>,
+    ) -> Option<Route> {
+        let Some((qp, mut cx, schedule)) = self.open(ix, now) else {
+            self.schedule.rest();
+            return None;
+        };
+        let route = qp.transmit(&mut cx, draft);
+        if route.is_some() && qp.has_work(&cx.queues) {
+            schedule.rotate();
+        } else {
+            schedule.rest();
+        }
+        Task::Qp(ix).plan(false, qp.deadline(&cx.queues), schedule);
+        route
+    }
+}

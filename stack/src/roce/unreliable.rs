@@ -1,0 +1,147 @@
+//! UC and UD: nothing is acknowledged, and nothing is sent twice.
+
+use super::DropReason;
+use super::incoming::Verified;
+use super::outgoing::{Draft, Route, Segment};
+use super::placement::{Arriving, Refusal};
+use super::qp::Context;
+use crate::backend::Op;
+use crate::soft::{Note, Phase, Queues};
+use crate::storage::Storage;
+use crate::wire::roce::{Deth, Header, Operation, Service};
+use crate::{Failure, Psn, QKey, Qpn, Sender};
+
+/// Whether a new message may start. A drain is over as soon as none is under way.
+fn may_start<S: Storage>(queues: &mut Queues<'_, S>) -> Option<()> {
+    queues.note_idle();
+    (queues.state.phase == Phase::Rts).then_some(())
+}
+
+/// Writes a packet of the unsent request.
+fn write<S: Storage>(
+    header: &Header,
+    segment: Segment,
+    queues: &mut Queues<'_, S>,
+    draft: &mut Draft<'_>,
+) -> Option<()> {
+    if queues.read_unsent(segment.offset, draft.write(header, segment.len)?).is_none() {
+        queues.fail_oldest(Failure::LocalMemory);
+        return None;
+    }
+    if segment.position.ends() {
+        queues.finish_oldest(Note::Plain);
+    }
+    Some(())
+}
+
+pub(super) struct Uc {
+    pub(super) send_psn: Psn,
+    /// Which packet of its request `send_psn` is.
+    send_index: u32,
+    pub(super) expected: Psn,
+    arriving: Arriving,
+}
+
+impl Uc {
+    pub(super) const NEW: Self = Self {
+        send_psn: Psn::new(0),
+        send_index: 0,
+        expected: Psn::new(0),
+        arriving: Arriving::Nothing,
+    };
+
+    pub(super) fn transmit<S: Storage>(
+        &mut self,
+        cx: &mut Context<'_, S>,
+        draft: &mut Draft<'_>,
+    ) -> Option<()> {
+        if self.send_index == 0 {
+            may_start(&mut cx.queues)?;
+        }
+        let entry = cx.queues.unsent()?;
+        let segment = Segment::new(entry.len, self.send_index, cx.mtu);
+        let (operation, solicited) = segment.of(&entry.job, entry.len)?;
+        let mut header = Header::new(Service::Uc, cx.peer_qpn, self.send_psn, operation);
+        header.solicited = solicited;
+        self.send_psn = self.send_psn.plus(1);
+        self.send_index = if segment.position.ends() { 0 } else { self.send_index.wrapping_add(1) };
+        write(&header, segment, &mut cx.queues, draft)
+    }
+
+    /// A gap or a fault abandons the message, whose receive serves the next. Any first packet starts afresh.
+    pub(super) fn receive<S: Storage>(
+        &mut self,
+        packet: &Verified<'_>,
+        cx: &mut Context<'_, S>,
+    ) -> Result<(), DropReason> {
+        let Header { psn, operation, .. } = packet.header;
+        let starts = match operation {
+            Operation::Send { position, .. } => position.starts(),
+            operation => matches!(operation, Operation::Write { target: Some(_), .. }),
+        };
+        if core::mem::replace(&mut self.expected, psn.plus(1)) != psn || starts {
+            self.arriving = Arriving::Nothing;
+        }
+        if !starts && self.arriving == Arriving::Nothing {
+            return Err(DropReason::OutOfSequence);
+        }
+        self.arriving.place(packet, cx.mtu, &mut cx.queues).map(drop).map_err(|refusal| {
+            if refusal == Refusal::TooLong {
+                self.arriving.blame_receive(packet, refusal.failure(), &mut cx.queues);
+                cx.queues.fail(refusal.failure());
+            }
+            self.arriving = Arriving::Nothing;
+            refusal.into()
+        })
+    }
+}
+
+pub(super) struct Ud {
+    pub(super) send_psn: Psn,
+    pub(super) qkey: QKey,
+}
+
+impl Ud {
+    pub(super) const NEW: Self = Self { send_psn: Psn::new(0), qkey: QKey(0) };
+
+    pub(super) fn transmit<S: Storage>(
+        &mut self,
+        qpn: Qpn,
+        cx: &mut Context<'_, S>,
+        draft: &mut Draft<'_>,
+    ) -> Option<Route> {
+        may_start(&mut cx.queues)?;
+        let entry = cx.queues.unsent()?;
+        let Op::Datagram { to, immediate } = entry.job.op else { return None };
+        let qkey = if to.qkey.0 >> 31 == 0 { to.qkey } else { self.qkey };
+        let datagram = Operation::Datagram { deth: Deth::new(qkey, qpn), immediate };
+        let mut header = Header::new(Service::Ud, to.qpn, self.send_psn, datagram);
+        header.solicited = entry.job.solicited;
+        self.send_psn = self.send_psn.plus(1);
+        write(&header, Segment::new(entry.len, 0, cx.mtu), &mut cx.queues, draft)?;
+        Some(Route { peer: to.address.to_canonical(), peer_qpn: to.qpn, marking: to.marking })
+    }
+
+    /// Anyone may send here, so no datagram fails the queue pair.
+    pub(super) fn receive<S: Storage>(
+        &self,
+        packet: &Verified<'_>,
+        cx: &mut Context<'_, S>,
+    ) -> Result<(), DropReason> {
+        let Operation::Datagram { deth, immediate } = packet.header.operation else {
+            return Err(DropReason::WrongTransport);
+        };
+        if deth.qkey.get() != self.qkey.0 {
+            return Err(DropReason::WrongQKey);
+        }
+        let room = cx.queues.claim_receive().ok_or(DropReason::NoReceive)?;
+        let len = u32::try_from(packet.payload.len())
+            .ok()
+            .filter(|&len| len <= room)
+            .ok_or(DropReason::TooLong)?;
+        cx.queues.fill_receive(0, packet.payload).ok_or(DropReason::TooLong)?;
+        let sender = Sender { address: packet.source, qpn: Qpn::new(deth.source.get()) };
+        cx.queues.finish_receive(len, Note::Datagram(sender, immediate), packet.header.solicited);
+        Ok(())
+    }
+}

@@ -1,0 +1,137 @@
+//! Completion queues, and the events that travel with them.
+
+use super::pool::{Fifo, Pool, WorkIx};
+use super::{Ix, Link, List, Slab, Slot};
+use crate::backend::Handle;
+use crate::storage::{Row, Storage};
+use crate::{Error, Table, Wake};
+
+/// An [`Event`](crate::Event) without its details. Those pending are reported in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Happening {
+    Established = 1,
+    Drained = 2,
+    Failed = 4,
+    Closed = 8,
+    Releasable = 16,
+}
+
+impl Happening {
+    const ALL: [Self; 5] =
+        [Self::Established, Self::Drained, Self::Failed, Self::Closed, Self::Releasable];
+}
+
+/// A queue pair's pending events. It is in its completion queue's list while it has any.
+#[derive(Clone, Copy)]
+pub(super) struct EventRow {
+    pending: u8,
+    link: Link,
+}
+
+impl Row for EventRow {
+    const EMPTY: Self = Self { pending: 0, link: Link::NONE };
+}
+
+pub(super) struct CompletionQueue {
+    finished: Fifo,
+    eventful: List,
+    wake: Wake,
+    solicited: bool,
+    users: u32,
+}
+
+pub(super) struct Completions<S: Storage> {
+    queues: Slab<S, CompletionQueue>,
+    events: S::Table<EventRow>,
+}
+
+impl<S: Storage> Completions<S> {
+    pub(super) fn new(
+        nic: u32,
+        queues: S::Table<Slot<CompletionQueue>>,
+        events: S::Table<EventRow>,
+    ) -> Self {
+        Self { queues: Slab::new(Table::CompletionQueues, nic, queues), events }
+    }
+
+    pub(super) fn create(&mut self, wake: Wake) -> Result<Handle, Error> {
+        let queue = CompletionQueue {
+            finished: Fifo::EMPTY,
+            eventful: List::EMPTY,
+            wake,
+            solicited: false,
+            users: 0,
+        };
+        self.queues.insert(queue).map(|ix| self.queues.handle(ix))
+    }
+
+    pub(super) fn destroy(&mut self, cq: Handle) -> Result<(), Error> {
+        match self.queues.find(cq)? {
+            (ix, CompletionQueue { users: 0, .. }) => {
+                self.queues.remove(ix).map(drop).ok_or(Error::Unknown)
+            }
+            _ => Err(Error::InUse),
+        }
+    }
+
+    pub(super) fn find(&self, cq: Handle) -> Result<Ix, Error> {
+        self.queues.find(cq).map(|(ix, _)| ix)
+    }
+
+    /// Counts a queue pair in (`+1`) or out (`-1`).
+    pub(super) fn count_user(&mut self, cq: Ix, change: i32) {
+        if let Some(queue) = self.queues.get_mut(cq) {
+            queue.users = queue.users.saturating_add_signed(change);
+        }
+    }
+
+    #[inline]
+    pub(super) fn push(&mut self, cq: Ix, pool: &mut Pool<S>, work: WorkIx, urgent: bool) {
+        if let Some(queue) = self.queues.get_mut(cq) {
+            pool.push(&mut queue.finished, work);
+            queue.solicited |= urgent && queue.wake == Wake::Solicited;
+        }
+    }
+
+    #[inline]
+    pub(super) fn pop(&mut self, cq: Handle, pool: &mut Pool<S>) -> Option<WorkIx> {
+        pool.pop(&mut self.queues.find_mut(cq).ok()?.1.finished)
+    }
+
+    pub(super) fn raise(&mut self, cq: Ix, qp: Ix, happening: Happening) {
+        let (Some(queue), Some(row)) = (self.queues.get_mut(cq), qp.of_mut(&mut self.events))
+        else {
+            return;
+        };
+        let was_quiet = row.pending == 0;
+        row.pending |= happening as u8;
+        if was_quiet {
+            queue.eventful.push(qp, &mut self.events, |row| &mut row.link);
+        }
+    }
+
+    pub(super) fn take_solicited(&mut self, cq: Ix) -> bool {
+        self.queues.get_mut(cq).is_some_and(|queue| core::mem::take(&mut queue.solicited))
+    }
+
+    pub(super) fn take_event(&mut self, cq: Ix) -> Option<(Ix, Happening)> {
+        let qp = self.queues.get(cq)?.eventful.first()?;
+        let row = qp.of_mut(&mut self.events)?;
+        let happening =
+            Happening::ALL.into_iter().find(|&happening| row.pending & happening as u8 != 0)?;
+        row.pending &= !(happening as u8);
+        if row.pending == 0 {
+            self.clear_events(cq, qp);
+        }
+        Some((qp, happening))
+    }
+
+    pub(super) fn clear_events(&mut self, cq: Ix, qp: Ix) {
+        let (Some(queue), Some(row)) = (self.queues.get_mut(cq), qp.of_mut(&mut self.events))
+        else {
+            return;
+        };
+        row.pending = 0;
+        queue.eventful.remove(qp, &mut self.events, |row| &mut row.link);
+    }
+}

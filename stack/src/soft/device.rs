@@ -1,0 +1,329 @@
+//! The half of a backend that has nothing to do with the wire.
+
+use super::completions::Completions;
+use super::pool::Pool;
+use super::queues::{Common, QueueState, SharedQueue, WorkQueue, enqueue};
+use super::regions::{Principal, Regions, Serial};
+use super::{Happening, Ix, Phase, Queues, Slab, Tables};
+use crate::backend::{Handle, Job, Op, QpSpec, Scope};
+use crate::storage::Storage;
+use crate::{Access, Buffers, Done, Error, Event, Failure, Limit, Refused, Remote, Table, Wake};
+
+/// A queue pair whose transport keeps an `X`.
+pub(super) struct QueuePair<X> {
+    state: QueueState,
+    transport: X,
+}
+
+pub(crate) struct Device<S: Storage, X: 'static> {
+    qps: Slab<S, QueuePair<X>>,
+    common: Common<S>,
+    nic: u32,
+    serials: u64,
+}
+
+impl<S: Storage, X> Device<S, X> {
+    /// `nic` tells this device's handles from any other's.
+    pub(crate) fn new(nic: u32, tables: Tables<S, X>) -> Self {
+        let common = Common {
+            pool: Pool::new(tables.requests),
+            regions: Regions::new(nic, tables.regions),
+            completions: Completions::new(nic, tables.completion_queues, tables.events),
+            shared: Slab::new(Table::SharedQueues, nic, tables.shared_queues),
+        };
+        Self { qps: Slab::new(Table::QueuePairs, nic, tables.queue_pairs), common, nic, serials: 0 }
+    }
+
+    pub(crate) fn queue_pairs(&self) -> usize {
+        self.qps.capacity()
+    }
+
+    /// The queues and the transport of queue pair `ix`.
+    #[inline]
+    pub(crate) fn qp(&mut self, ix: Ix) -> Option<(Queues<'_, S>, &mut X)> {
+        let QueuePair { state, transport } = self.qps.get_mut(ix)?;
+        Some((Queues { state, ix, common: &mut self.common }, transport))
+    }
+
+    pub(crate) fn peek(&self, ix: Ix) -> Option<(&QueueState, &X)> {
+        self.qps.get(ix).map(|qp| (&qp.state, &qp.transport))
+    }
+
+    /// The queue pair that the application holds by `handle`.
+    #[inline]
+    pub(crate) fn held(&mut self, handle: Handle) -> Result<(Queues<'_, S>, &mut X), Error> {
+        let (ix, ..) = self.peek_held(handle)?;
+        self.qp(ix).ok_or(Error::Unknown)
+    }
+
+    #[inline]
+    pub(crate) fn peek_held(&self, handle: Handle) -> Result<(Ix, &QueueState, &X), Error> {
+        let (ix, qp) = self.qps.find(handle)?;
+        (!qp.state.discarded).then_some((ix, &qp.state, &qp.transport)).ok_or(Error::Unknown)
+    }
+
+    pub(crate) fn handle(&self, qp: Ix) -> Handle {
+        self.qps.handle(qp)
+    }
+
+    /// The only queue pair that can have this name from [`create_qp`](Self::create_qp).
+    #[inline]
+    pub(crate) fn by_wire_name(&self, name: u32) -> Option<Ix> {
+        self.qps.by_wire_name(name)
+    }
+
+    fn next_serial(&mut self) -> Serial {
+        self.serials = self.serials.wrapping_add(1);
+        Serial(self.serials)
+    }
+
+    /// A domain is only a number, so it needs no table and its destruction frees nothing.
+    pub(crate) fn create_pd(&mut self) -> Handle {
+        let [index, generation] = zerocopy::transmute!(self.next_serial().0);
+        Handle { nic: self.nic, index, generation }
+    }
+
+    pub(crate) fn destroy_pd(&self, pd: Handle) -> Result<(), Error> {
+        self.domain(pd).map(drop)
+    }
+
+    fn domain(&self, pd: Handle) -> Result<Serial, Error> {
+        (pd.nic == self.nic)
+            .then(|| Serial(zerocopy::transmute!([pd.index, pd.generation])))
+            .ok_or(Error::Unknown)
+    }
+
+    pub(crate) fn create_cq(&mut self, wake: Wake) -> Result<Handle, Error> {
+        self.common.completions.create(wake)
+    }
+
+    pub(crate) fn destroy_cq(&mut self, cq: Handle) -> Result<(), Error> {
+        self.common.completions.destroy(cq)
+    }
+
+    /// A depth is a quota, not a reservation, so it may be more than the pool holds.
+    fn work_queue(depth: u32) -> Result<WorkQueue, Error> {
+        Limit::QueueDepth.check(depth, u16::MAX)?;
+        Ok(WorkQueue::new(u16::try_from(depth).unwrap_or(u16::MAX)))
+    }
+
+    /// `transport` is given a name for the wire, made from `random`.
+    pub(crate) fn create_qp(
+        &mut self,
+        spec: &QpSpec,
+        random: u32,
+        transport: impl FnOnce(u32) -> X,
+    ) -> Result<Handle, Error> {
+        let name = self.qps.wire_name(self.qps.vacancy()?, random);
+        let srq = spec
+            .shared_receives
+            .map(|srq| self.common.shared.find(srq).map(|(ix, _)| ix))
+            .transpose()?;
+        let state = QueueState {
+            phase: Phase::Reset,
+            access: Access::NONE,
+            connection: None,
+            failure: None,
+            closed: None,
+            discarded: false,
+            principal: Principal { domain: self.domain(spec.pd)?, life: self.next_serial() },
+            send: Self::work_queue(spec.send_depth)?,
+            recv: Self::work_queue(spec.recv_depth)?,
+            unsent: None,
+            receives: 0,
+            send_cq: self.common.completions.find(spec.send_cq)?,
+            recv_cq: self.common.completions.find(spec.recv_cq)?,
+            srq,
+        };
+        let ix = self.qps.insert(QueuePair { state, transport: transport(name) })?;
+        self.count_user(ix, 1);
+        Ok(self.qps.handle(ix))
+    }
+
+    /// Counts a queue pair in (`+1`) or out (`-1`) of the queues that it uses.
+    fn count_user(&mut self, qp: Ix, change: i16) {
+        let Some(QueuePair { state, .. }) = self.qps.get(qp) else { return };
+        self.common.completions.count_user(state.send_cq, change.into());
+        self.common.completions.count_user(state.recv_cq, change.into());
+        if let Some(shared) = state.srq.and_then(|srq| self.common.shared.get_mut(srq)) {
+            shared.users = shared.users.saturating_add_signed(change);
+        }
+    }
+
+    /// Takes a queue pair back to Reset, and returns its transport to be cleared too.
+    pub(crate) fn reset(&mut self, qp: Handle) -> Result<&mut X, Error> {
+        let life = self.next_serial();
+        let (Queues { state, ix, common }, transport) = self.held(qp)?;
+        if state.holds_work() || state.connection.is_some() {
+            return Err(Error::InUse);
+        }
+        common.completions.clear_events(state.send_cq, ix);
+        (state.phase, state.failure, state.closed, state.principal.life) =
+            (Phase::Reset, None, None, life);
+        Ok(transport)
+    }
+
+    pub(crate) fn destroy_qp(&mut self, qp: Handle) -> Result<(), Error> {
+        self.reset(qp)?;
+        self.discard(qp)
+    }
+
+    /// Fails a queue pair, and frees it as soon as nothing refers to it.
+    pub(crate) fn discard(&mut self, qp: Handle) -> Result<(), Error> {
+        let (mut queues, _) = self.held(qp)?;
+        queues.state.discarded = true;
+        queues.common.completions.clear_events(queues.state.send_cq, queues.ix);
+        queues.fail(Failure::Flushed);
+        let ix = queues.ix;
+        self.reap(ix);
+        Ok(())
+    }
+
+    /// Takes a queue pair out of its connection.
+    pub(crate) fn detach(&mut self, qp: Ix) {
+        if let Some(QueuePair { state, .. }) = self.qps.get_mut(qp) {
+            state.connection = None;
+        }
+        self.reap(qp);
+    }
+
+    #[cold]
+    fn reap(&mut self, qp: Ix) {
+        if self.peek(qp).is_some_and(|(state, _)| {
+            state.discarded && !state.holds_work() && state.connection.is_none()
+        }) {
+            self.count_user(qp, -1);
+            self.qps.remove(qp);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn poll(&mut self, cq: Handle) -> Option<Done<S::Buf>> {
+        let work = self.common.completions.pop(cq, &mut self.common.pool)?;
+        let entry = self.common.pool.remove(work)?;
+        let owner = entry.owner?;
+        let id = self.qps.handle(owner).into();
+        if let Some(QueuePair { state, .. }) = self.qps.get_mut(owner) {
+            let queue =
+                if matches!(entry.job.op, Op::Recv) { &mut state.recv } else { &mut state.send };
+            queue.held = queue.held.wrapping_sub(1);
+            if state.discarded {
+                self.reap(owner);
+            }
+        }
+        Some(Done::new(
+            id,
+            entry.job.tag,
+            entry.job.op.kind(),
+            entry.note.result(entry.len),
+            entry.job.payload.into(),
+        ))
+    }
+
+    pub(crate) fn poll_event(&mut self, cq: Handle) -> Option<Event> {
+        let cq = self.common.completions.find(cq).ok()?;
+        if self.common.completions.take_solicited(cq) {
+            return Some(Event::Solicited);
+        }
+        let (qp, happening) = self.common.completions.take_event(cq)?;
+        let (id, (state, _)) = (self.qps.handle(qp).into(), self.peek(qp)?);
+        Some(match happening {
+            Happening::Established => Event::Established(id),
+            Happening::Drained => Event::Drained(id),
+            Happening::Failed => Event::Failed(id, state.failure?),
+            Happening::Closed => Event::Closed(id, state.closed?),
+            Happening::Releasable => Event::Releasable(id),
+        })
+    }
+
+    pub(crate) fn grant(
+        &mut self,
+        scope: Scope,
+        buffer: S::Buf,
+        access: Access,
+        random: u32,
+    ) -> Result<(Handle, Remote), Refused<S::Buf>> {
+        let terms = match scope {
+            Scope::Domain { pd, base } => self.domain(pd).map(|domain| ((domain, domain), base)),
+            Scope::Window { qp } => self
+                .peek_held(qp)
+                .map(|(_, state, _)| ((state.principal.domain, state.principal.life), None)),
+        };
+        match terms {
+            // Counting from zero tells the peer nothing about where memory really is.
+            Ok((owners, base)) => {
+                self.common.regions.grant(buffer, owners, base.unwrap_or(0), access, random)
+            }
+            Err(why) => Err(Refused { why, back: buffer }),
+        }
+    }
+
+    pub(crate) fn revoke(&mut self, region: Handle) -> Result<S::Buf, Error> {
+        self.common.regions.revoke(region)
+    }
+
+    pub(crate) fn copy_in(
+        &mut self,
+        region: Handle,
+        offset: usize,
+        bytes: &[u8],
+    ) -> Result<(), Error> {
+        self.common
+            .regions
+            .bytes_mut(region, offset, bytes.len())
+            .map(|place| place.copy_from_slice(bytes))
+    }
+
+    pub(crate) fn copy_out(
+        &self,
+        region: Handle,
+        offset: usize,
+        bytes: &mut [u8],
+    ) -> Result<(), Error> {
+        self.common
+            .regions
+            .bytes(region, offset, bytes.len())
+            .map(|held| bytes.copy_from_slice(held))
+    }
+
+    pub(crate) fn create_srq(&mut self, pd: Handle, depth: u32) -> Result<Handle, Error> {
+        let shared =
+            SharedQueue { queue: Self::work_queue(depth)?, domain: self.domain(pd)?, users: 0 };
+        self.common.shared.insert(shared).map(|ix| self.common.shared.handle(ix))
+    }
+
+    pub(crate) fn post_shared(
+        &mut self,
+        srq: Handle,
+        job: Job<S::Buf>,
+    ) -> Result<(), Refused<Job<S::Buf>>> {
+        let Common { pool, regions, shared, .. } = &mut self.common;
+        let checked = shared.find_mut(srq).and_then(|(_, shared)| match job.op {
+            Op::Recv => Ok((regions.measure(shared.domain, &job.payload)?, shared)),
+            _ => Err(Error::Unsupported("a shared queue takes only receives")),
+        });
+        match checked {
+            Ok((len, shared)) => {
+                enqueue((pool, regions), &mut shared.queue, None, job, len).map(drop)
+            }
+            Err(why) => Err(Refused { why, back: job }),
+        }
+    }
+
+    pub(crate) fn destroy_srq(
+        &mut self,
+        srq: Handle,
+        give_back: &mut dyn FnMut(u64, Buffers<S::Buf>),
+    ) -> Result<(), Error> {
+        let Common { pool, regions, shared, .. } = &mut self.common;
+        let (ix, SharedQueue { queue, users: 0, .. }) = shared.find_mut(srq)? else {
+            return Err(Error::InUse);
+        };
+        while let Some(entry) = pool.pop(&mut queue.waiting).and_then(|work| pool.remove(work)) {
+            regions.pin(&entry.job.payload, -1);
+            give_back(entry.job.tag, entry.job.payload.into());
+        }
+        shared.remove(ix);
+        Ok(())
+    }
+}

@@ -1,0 +1,21 @@
+//! What every software engine has, whatever it speaks on the wire: queues, completions, events,
+//! granted memory and timers.
+
+mod completions;
+mod device;
+mod list;
+mod pool;
+mod queues;
+mod regions;
+mod schedule;
+mod slab;
+mod tables;
+
+pub(crate) use completions::Happening;
+pub(crate) use device::Device;
+pub(crate) use list::{Link, List};
+pub(crate) use pool::{Entry, Note};
+pub(crate) use queues::{Phase, Queues};
+pub(crate) use schedule::{Schedule, ScheduleRow};
+pub(crate) use slab::{Ix, Slab, Slot};
+pub(crate) use tables::{Fixed, Sizes, Tables};

@@ -1,0 +1,164 @@
+//! The pool of requests that all queues share. A request stays in one row from `post` to `poll`,
+//! and only its link moves, so a completion queue cannot overflow.
+
+use core::num::NonZeroU32;
+
+use super::Ix;
+use crate::backend::Job;
+use crate::storage::{Row, Storage};
+use crate::{Failure, Outcome, Rkey};
+
+/// A row of the pool, counting from one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct WorkIx(NonZeroU32);
+
+impl WorkIx {
+    #[inline]
+    fn position(self) -> usize {
+        (self.0.get() as usize).wrapping_sub(1)
+    }
+}
+
+/// A request that has been checked and taken.
+pub(crate) struct Entry<M> {
+    pub(crate) job: Job<M>,
+    /// The bytes in its payload; once a receive has finished, the bytes received.
+    pub(crate) len: u32,
+    /// The queue pair that it is on; none while it waits in a shared queue.
+    pub(super) owner: Option<Ix>,
+    pub(super) note: Note,
+}
+
+/// How a request ended: an [`Outcome`] or a [`Failure`], in less room.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Note {
+    Plain,
+    Immediate(u32),
+    WriteImmediate(u32),
+    Invalidated(Rkey),
+    Original(u64),
+    #[cfg(feature = "unreliable")]
+    Datagram(crate::Sender, Option<u32>),
+    Failed(Failure),
+}
+
+impl Note {
+    #[inline]
+    pub(super) fn result(self, len: u32) -> Result<Outcome, Failure> {
+        let plain = Outcome { len: len as usize, ..Outcome::default() };
+        Ok(match self {
+            Self::Plain => plain,
+            Self::Immediate(value) => Outcome { immediate: Some(value), ..plain },
+            Self::WriteImmediate(value) => {
+                Outcome { immediate: Some(value), by_write: true, ..plain }
+            }
+            Self::Invalidated(rkey) => Outcome { invalidated: Some(rkey), ..plain },
+            Self::Original(value) => {
+                Outcome { len: size_of::<u64>(), original: Some(value), ..plain }
+            }
+            #[cfg(feature = "unreliable")]
+            Self::Datagram(sender, immediate) => {
+                Outcome { sender: Some(sender), immediate, ..plain }
+            }
+            Self::Failed(failure) => return Err(failure),
+        })
+    }
+}
+
+pub(super) struct PoolRow<M> {
+    next: Option<WorkIx>,
+    entry: Option<Entry<M>>,
+}
+
+impl<M: 'static> Row for PoolRow<M> {
+    const EMPTY: Self = Self { next: None, entry: None };
+}
+
+/// Rows of the pool, oldest first.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Fifo {
+    first: Option<WorkIx>,
+    last: Option<WorkIx>,
+}
+
+impl Fifo {
+    pub(super) const EMPTY: Self = Self { first: None, last: None };
+
+    #[inline]
+    pub(super) const fn first(&self) -> Option<WorkIx> {
+        self.first
+    }
+}
+
+pub(super) struct Pool<S: Storage> {
+    rows: S::Table<PoolRow<S::Buf>>,
+    free: Option<WorkIx>,
+    /// The rows from here on have never been used, so they need no free list.
+    fresh: u32,
+}
+
+impl<S: Storage> Pool<S> {
+    pub(super) fn new(rows: S::Table<PoolRow<S::Buf>>) -> Self {
+        Self { rows, free: None, fresh: 0 }
+    }
+
+    /// Puts a request in a free row, or gives it back.
+    #[inline]
+    pub(super) fn insert(
+        &mut self,
+        job: Job<S::Buf>,
+        len: u32,
+        owner: Option<Ix>,
+    ) -> Result<WorkIx, Job<S::Buf>> {
+        let ix = self.free.unwrap_or(WorkIx(NonZeroU32::MIN.saturating_add(self.fresh)));
+        let Some(row) = self.rows.get_mut(ix.position()) else { return Err(job) };
+        match self.free {
+            Some(_) => self.free = row.next.take(),
+            None => self.fresh = ix.0.get(),
+        }
+        row.entry = Some(Entry { job, len, owner, note: Note::Plain });
+        Ok(ix)
+    }
+
+    /// Frees a row that is in no queue.
+    #[inline]
+    pub(super) fn remove(&mut self, ix: WorkIx) -> Option<Entry<S::Buf>> {
+        let row = self.rows.get_mut(ix.position())?;
+        row.next = self.free.replace(ix);
+        row.entry.take()
+    }
+
+    #[inline]
+    pub(super) fn get(&self, ix: WorkIx) -> Option<&Entry<S::Buf>> {
+        self.rows.get(ix.position())?.entry.as_ref()
+    }
+
+    #[inline]
+    pub(super) fn get_mut(&mut self, ix: WorkIx) -> Option<&mut Entry<S::Buf>> {
+        self.rows.get_mut(ix.position())?.entry.as_mut()
+    }
+
+    /// The row behind `ix` in its queue.
+    #[inline]
+    pub(super) fn after(&self, ix: WorkIx) -> Option<WorkIx> {
+        self.rows.get(ix.position())?.next
+    }
+
+    #[inline]
+    pub(super) fn push(&mut self, queue: &mut Fifo, ix: WorkIx) {
+        match queue.last.replace(ix).and_then(|last| self.rows.get_mut(last.position())) {
+            Some(last) => last.next = Some(ix),
+            None => queue.first = Some(ix),
+        }
+    }
+
+    #[inline]
+    pub(super) fn pop(&mut self, queue: &mut Fifo) -> Option<WorkIx> {
+        let first = queue.first?;
+        queue.first = self.rows.get_mut(first.position())?.next.take();
+        if queue.first.is_none() {
+            queue.last = None;
+        }
+        Some(first)
+    }
+}

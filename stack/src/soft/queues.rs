@@ -1,0 +1,378 @@
+//! One queue pair's work and memory, as its transport sees them.
+
+use super::completions::Completions;
+use super::pool::{Fifo, Pool, WorkIx};
+use super::regions::{Principal, Regions, Serial};
+use super::{Entry, Happening, Ix, Note, Slab};
+use crate::backend::{Handle, Job, Op};
+use crate::log::debug;
+use crate::storage::Storage;
+use crate::{Access, CloseReason, Error, Failure, Refused, Remote, Rkey, Table};
+
+/// The state that a queue pair's token claims. Whether it has failed since is kept apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Phase {
+    Reset,
+    Init,
+    Rtr,
+    Rts,
+    Draining,
+    Drained,
+}
+
+/// One direction of a queue pair, or a shared queue.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct WorkQueue {
+    pub(super) waiting: Fifo,
+    /// The requests that count against `depth`.
+    pub(super) held: u16,
+    pub(super) depth: u16,
+}
+
+impl WorkQueue {
+    pub(super) const fn new(depth: u16) -> Self {
+        Self { waiting: Fifo::EMPTY, held: 0, depth }
+    }
+}
+
+pub(super) struct SharedQueue {
+    pub(super) queue: WorkQueue,
+    pub(super) domain: Serial,
+    pub(super) users: u16,
+}
+
+/// What every queue pair has, whatever its transport.
+pub(crate) struct QueueState {
+    pub(crate) phase: Phase,
+    /// What the peer may do, if the region agrees.
+    pub(crate) access: Access,
+    /// The connection that the queue pair is in, until it is released.
+    pub(crate) connection: Option<Ix>,
+    pub(super) failure: Option<Failure>,
+    pub(super) closed: Option<CloseReason>,
+    pub(super) discarded: bool,
+    pub(super) principal: Principal,
+    pub(super) send: WorkQueue,
+    pub(super) recv: WorkQueue,
+    /// The first request on the send queue that is not wholly sent.
+    pub(super) unsent: Option<WorkIx>,
+    /// The length of `recv.waiting`.
+    pub(super) receives: u16,
+    pub(super) send_cq: Ix,
+    pub(super) recv_cq: Ix,
+    pub(super) srq: Option<Ix>,
+}
+
+impl QueueState {
+    #[inline]
+    pub(crate) const fn has_failed(&self) -> bool {
+        self.failure.is_some()
+    }
+
+    pub(crate) const fn close_reason(&self) -> Option<CloseReason> {
+        self.closed
+    }
+
+    pub(crate) const fn is_discarded(&self) -> bool {
+        self.discarded
+    }
+
+    pub(crate) const fn shares_receives(&self) -> bool {
+        self.srq.is_some()
+    }
+
+    /// Whether a request is posted, or a completion not yet polled.
+    #[inline]
+    pub(super) const fn holds_work(&self) -> bool {
+        self.send.held != 0 || self.recv.held != 0
+    }
+}
+
+/// The tables that queue pairs have in common.
+pub(super) struct Common<S: Storage> {
+    pub(super) pool: Pool<S>,
+    pub(super) regions: Regions<S>,
+    pub(super) completions: Completions<S>,
+    pub(super) shared: Slab<S, SharedQueue>,
+}
+
+/// Takes a measured request into `queue`, if both it and the pool have room.
+#[inline]
+pub(super) fn enqueue<S: Storage>(
+    (pool, regions): (&mut Pool<S>, &mut Regions<S>),
+    queue: &mut WorkQueue,
+    owner: Option<Ix>,
+    job: Job<S::Buf>,
+    len: u32,
+) -> Result<WorkIx, Refused<Job<S::Buf>>> {
+    if queue.held >= queue.depth {
+        return Err(Refused { why: Error::QueueFull, back: job });
+    }
+    let work = pool
+        .insert(job, len, owner)
+        .map_err(|back| Refused { why: Error::TableFull(Table::Requests), back })?;
+    if let Some(entry) = pool.get(work) {
+        regions.pin(&entry.job.payload, 1);
+    }
+    pool.push(&mut queue.waiting, work);
+    queue.held = queue.held.wrapping_add(1);
+    Ok(work)
+}
+
+/// A queue pair's queues, with the tables that they reach into.
+pub(crate) struct Queues<'a, S: Storage> {
+    pub(crate) state: &'a mut QueueState,
+    pub(super) ix: Ix,
+    pub(super) common: &'a mut Common<S>,
+}
+
+impl<S: Storage> Queues<'_, S> {
+    pub(crate) const fn ix(&self) -> Ix {
+        self.ix
+    }
+
+    /// Takes a request, if `admit` allows its operation at its length.
+    #[inline]
+    pub(crate) fn post(
+        &mut self,
+        job: Job<S::Buf>,
+        admit: impl FnOnce(&Op, u32) -> Result<(), Error>,
+    ) -> Result<(), Refused<Job<S::Buf>>> {
+        let len = match self.check(&job).and_then(|len| admit(&job.op, len).map(|()| len)) {
+            Ok(len) => len,
+            Err(why) => return Err(Refused { why, back: job }),
+        };
+        let is_receive = matches!(job.op, Op::Recv);
+        let queue = if is_receive { &mut self.state.recv } else { &mut self.state.send };
+        let work = enqueue(
+            (&mut self.common.pool, &mut self.common.regions),
+            queue,
+            Some(self.ix),
+            job,
+            len,
+        )?;
+        if is_receive {
+            self.state.receives = self.state.receives.wrapping_add(1);
+        } else {
+            self.state.unsent.get_or_insert(work);
+        }
+        if self.state.has_failed() {
+            self.flush();
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn check(&self, job: &Job<S::Buf>) -> Result<u32, Error> {
+        let ready_from = match job.op {
+            Op::Recv if self.state.shares_receives() => return Err(Error::SharedReceives),
+            Op::Recv => Phase::Init,
+            Op::Invalidate { window } => {
+                self.common.regions.window_key(self.state.principal, window).map(|_| Phase::Rts)?
+            }
+            _ => Phase::Rts,
+        };
+        if self.state.phase < ready_from && !self.state.has_failed() {
+            return Err(Error::WrongState);
+        }
+        self.common.regions.measure(self.state.principal.domain, &job.payload)
+    }
+
+    /// The oldest request on the send queue.
+    #[inline]
+    pub(crate) fn oldest(&self) -> Option<&Entry<S::Buf>> {
+        self.common.pool.get(self.state.send.waiting.first()?)
+    }
+
+    /// The request whose turn it is to be sent.
+    #[inline]
+    pub(crate) fn unsent(&self) -> Option<&Entry<S::Buf>> {
+        self.common.pool.get(self.state.unsent?)
+    }
+
+    #[inline]
+    pub(crate) const fn has_unsent(&self) -> bool {
+        self.state.unsent.is_some()
+    }
+
+    /// Moves on to the next request.
+    #[inline]
+    pub(crate) fn mark_sent(&mut self) {
+        self.state.unsent = self.state.unsent.and_then(|work| self.common.pool.after(work));
+    }
+
+    /// Goes back to the oldest request.
+    pub(crate) fn mark_all_unsent(&mut self) {
+        self.state.unsent = self.state.send.waiting.first();
+    }
+
+    /// Fills `out` from the [`unsent`](Self::unsent) request, starting `offset` bytes in.
+    #[inline]
+    pub(crate) fn read_unsent(&self, offset: u32, out: &mut [u8]) -> Option<()> {
+        self.common.regions.gather(&self.unsent()?.job.payload, offset as usize, out)
+    }
+
+    /// Copies part of a READ's answer into the [`oldest`](Self::oldest) request.
+    #[inline]
+    pub(crate) fn fill_oldest(&mut self, offset: u32, bytes: &[u8]) -> Option<()> {
+        self.fill(self.state.send.waiting.first()?, offset, bytes)
+    }
+
+    /// Ends the oldest request on the send queue.
+    #[inline]
+    pub(crate) fn finish_oldest(&mut self, note: Note) -> Option<()> {
+        if self.state.unsent == self.state.send.waiting.first() {
+            self.mark_sent();
+        }
+        let Common { pool, regions, completions, .. } = &mut *self.common;
+        let work = pool.pop(&mut self.state.send.waiting)?;
+        let entry = pool.get_mut(work)?;
+        entry.note = note;
+        regions.pin(&entry.job.payload, -1);
+        let failed = matches!(note, Note::Failed(_));
+        if failed || entry.job.signalled || entry.job.payload.holds_buffer() {
+            completions.push(self.state.send_cq, pool, work, failed);
+        } else {
+            pool.remove(work);
+            self.state.send.held = self.state.send.held.wrapping_sub(1);
+        }
+        Some(())
+    }
+
+    /// The receives posted, unless they are shared and so cannot be promised.
+    #[inline]
+    pub(crate) fn credits(&self) -> Option<u16> {
+        Some(self.state.receives).filter(|_| !self.state.shares_receives())
+    }
+
+    /// Makes sure of a receive for the message that is arriving, and returns its size.
+    #[inline]
+    pub(crate) fn claim_receive(&mut self) -> Option<u32> {
+        let work = self.state.recv.waiting.first().or_else(|| self.take_shared_receive())?;
+        self.common.pool.get(work).map(|entry| entry.len)
+    }
+
+    fn take_shared_receive(&mut self) -> Option<WorkIx> {
+        let Common { pool, shared, .. } = &mut *self.common;
+        let shared = &mut shared.get_mut(self.state.srq?)?.queue;
+        let held = self.state.recv.held.checked_add(1)?;
+        let work = pool.pop(&mut shared.waiting)?;
+        shared.held = shared.held.wrapping_sub(1);
+        pool.get_mut(work)?.owner = Some(self.ix);
+        pool.push(&mut self.state.recv.waiting, work);
+        (self.state.recv.held, self.state.receives) = (held, 1);
+        Some(work)
+    }
+
+    /// Copies part of a message into the claimed receive.
+    #[inline]
+    pub(crate) fn fill_receive(&mut self, offset: u32, bytes: &[u8]) -> Option<()> {
+        self.fill(self.state.recv.waiting.first()?, offset, bytes)
+    }
+
+    /// Ends the claimed receive.
+    #[inline]
+    pub(crate) fn finish_receive(&mut self, len: u32, note: Note, solicited: bool) -> Option<()> {
+        let Common { pool, regions, completions, .. } = &mut *self.common;
+        let work = pool.pop(&mut self.state.recv.waiting)?;
+        self.state.receives = self.state.receives.wrapping_sub(1);
+        let entry = pool.get_mut(work)?;
+        (entry.len, entry.note) = (len, note);
+        regions.pin(&entry.job.payload, -1);
+        completions.push(
+            self.state.recv_cq,
+            pool,
+            work,
+            solicited || matches!(note, Note::Failed(_)),
+        );
+        Some(())
+    }
+
+    #[inline]
+    fn fill(&mut self, work: WorkIx, offset: u32, bytes: &[u8]) -> Option<()> {
+        let Common { pool, regions, .. } = &mut *self.common;
+        regions.scatter(&mut pool.get_mut(work)?.job.payload, offset as usize, bytes)
+    }
+
+    /// The `len` bytes `at`, if the peer may do `needed` to all of them now. No bytes need no key.
+    #[inline]
+    pub(crate) fn granted(&mut self, at: Remote, len: u32, needed: Access) -> Option<&mut [u8]> {
+        if !self.state.access.allows(needed) {
+            return None;
+        }
+        if len == 0 {
+            return Some(&mut []);
+        }
+        self.common.regions.reach(self.state.principal, at, len, needed)
+    }
+
+    /// Closes a window at the peer's word, if it is this queue pair's and still open.
+    pub(crate) fn invalidate(&mut self, rkey: Rkey) -> Option<()> {
+        self.common.regions.invalidate(self.state.principal, rkey)
+    }
+
+    /// Closes a window at its owner's word. It may have been closed or revoked since that was posted.
+    pub(crate) fn close_window(&mut self, window: Handle) {
+        if let Ok(rkey) = self.common.regions.window_key(self.state.principal, window) {
+            self.invalidate(rkey);
+        }
+    }
+
+    pub(crate) fn raise(&mut self, happening: Happening) {
+        if !self.state.discarded {
+            self.common.completions.raise(self.state.send_cq, self.ix, happening);
+        }
+    }
+
+    /// Notes that nothing is under way on the send queue, which ends a drain.
+    pub(crate) fn note_idle(&mut self) {
+        if self.state.phase == Phase::Draining {
+            self.state.phase = Phase::Drained;
+            self.raise(Happening::Drained);
+        }
+    }
+
+    /// Fails the queue pair and flushes it. `Flushed` stands for no fault, and raises no event.
+    #[cold]
+    pub(crate) fn fail(&mut self, failure: Failure) {
+        if self.state.has_failed() {
+            return;
+        }
+        self.state.failure = Some(failure);
+        self.flush();
+        if failure != Failure::Flushed {
+            debug!("queue pair {:?} failed: {:?}", self.ix.position(), failure);
+            self.raise(Happening::Failed);
+        }
+    }
+
+    /// Fails the queue pair, blaming the oldest request on its send queue.
+    #[cold]
+    pub(crate) fn fail_oldest(&mut self, failure: Failure) {
+        self.finish_oldest(Note::Failed(failure));
+        self.fail(failure);
+    }
+
+    /// Notes that the connection has ended, unless it had already, and returns the first reason.
+    #[cold]
+    pub(crate) fn close(&mut self, reason: CloseReason) -> CloseReason {
+        if let Some(first) = self.state.closed {
+            return first;
+        }
+        let fault = self.state.failure.filter(|&failure| failure != Failure::Flushed);
+        let first = *self.state.closed.insert(fault.map_or(reason, CloseReason::Failed));
+        debug!("connection of queue pair {:?} closed: {:?}", self.ix.position(), first);
+        self.fail(Failure::Flushed);
+        if reason != CloseReason::Local {
+            self.raise(Happening::Closed);
+        }
+        first
+    }
+
+    #[cold]
+    fn flush(&mut self) {
+        const FLUSHED: Note = Note::Failed(Failure::Flushed);
+        while self.finish_oldest(FLUSHED).is_some() {}
+        while self.finish_receive(0, FLUSHED, false).is_some() {}
+    }
+}

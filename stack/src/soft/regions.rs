@@ -1,0 +1,229 @@
+//! Granted memory. A peer reaches it through [`Regions::reach`] and nothing else.
+
+use core::ops::Range;
+
+use super::{Slab, Slot};
+use crate::backend::{Handle, Part, Payload};
+use crate::storage::Storage;
+use crate::{Access, Error, Refused, Remote, Rkey, Table};
+
+/// Names a protection domain, or one life of a queue pair. None is ever used twice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Serial(pub(super) u64);
+
+/// On whose behalf a packet asks for memory.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Principal {
+    pub(super) domain: Serial,
+    /// Changes when the queue pair is reset, so that its next peer inherits no window.
+    pub(super) life: Serial,
+}
+
+pub(super) struct Region<M> {
+    buffer: M,
+    remote: Remote,
+    access: Access,
+    domain: Serial,
+    /// The domain or the life that may reach it; none once invalidated.
+    open_to: Option<Serial>,
+    /// The pieces of local requests that point into it.
+    pins: u32,
+}
+
+pub(super) struct Regions<S: Storage>(Slab<S, Region<S::Buf>>);
+
+#[inline]
+fn span(start: usize, len: usize) -> Option<Range<usize>> {
+    Some(start..start.checked_add(len)?)
+}
+
+impl<S: Storage> Regions<S> {
+    pub(super) fn new(nic: u32, slots: S::Table<Slot<Region<S::Buf>>>) -> Self {
+        Self(Slab::new(Table::Regions, nic, slots))
+    }
+
+    pub(super) fn grant(
+        &mut self,
+        buffer: S::Buf,
+        (domain, open_to): (Serial, Serial),
+        base: u64,
+        access: Access,
+        random: u32,
+    ) -> Result<(Handle, Remote), Refused<S::Buf>> {
+        let fits = base.checked_add(buffer.len() as u64).ok_or(Error::OutOfBounds);
+        let ix = match fits.and(self.0.vacancy()) {
+            Ok(ix) => ix,
+            Err(why) => return Err(Refused { why, back: buffer }),
+        };
+        let remote = Remote { address: base, rkey: Rkey(self.0.wire_name(ix, random)) };
+        // There is a vacancy, so this takes the buffer.
+        let _ = self.0.insert(Region {
+            buffer,
+            remote,
+            access,
+            domain,
+            open_to: Some(open_to),
+            pins: 0,
+        });
+        Ok((self.0.handle(ix), remote))
+    }
+
+    pub(super) fn revoke(&mut self, handle: Handle) -> Result<S::Buf, Error> {
+        match self.0.find(handle)? {
+            (ix, Region { pins: 0, .. }) => {
+                self.0.remove(ix).map(|region| region.buffer).ok_or(Error::Unknown)
+            }
+            _ => Err(Error::InUse),
+        }
+    }
+
+    /// The `len` bytes `at`, if `who` may do `needed` to all of them now.
+    #[inline]
+    pub(super) fn reach(
+        &mut self,
+        who: Principal,
+        at: Remote,
+        len: u32,
+        needed: Access,
+    ) -> Option<&mut [u8]> {
+        let region = self.by_key(at.rkey)?;
+        let open_to = region.open_to?;
+        if (open_to != who.domain && open_to != who.life) || !region.access.allows(needed) {
+            return None;
+        }
+        let start = usize::try_from(at.address.checked_sub(region.remote.address)?).ok()?;
+        region.buffer.get_mut(span(start, len as usize)?)
+    }
+
+    /// Closes the window with this key, if it is open to `who`.
+    pub(super) fn invalidate(&mut self, who: Principal, rkey: Rkey) -> Option<()> {
+        self.by_key(rkey)?.open_to.take_if(|open_to| *open_to == who.life).map(drop)
+    }
+
+    /// The key of a window that is open to `who`, or closed already.
+    pub(super) fn window_key(&self, who: Principal, handle: Handle) -> Result<Rkey, Error> {
+        let (_, region) = self.0.find(handle)?;
+        let is_own = region.open_to.is_none_or(|open_to| open_to == who.life);
+        is_own.then_some(region.remote.rkey).ok_or(Error::WrongDomain)
+    }
+
+    #[inline]
+    fn by_key(&mut self, rkey: Rkey) -> Option<&mut Region<S::Buf>> {
+        let ix = self.0.by_wire_name(rkey.0)?;
+        self.0.get_mut(ix).filter(|region| region.remote.rkey == rkey)
+    }
+
+    /// Bytes of a region, for its owner.
+    #[inline]
+    pub(super) fn bytes(&self, handle: Handle, start: usize, len: usize) -> Result<&[u8], Error> {
+        let (_, region) = self.0.find(handle)?;
+        span(start, len).and_then(|span| region.buffer.get(span)).ok_or(Error::OutOfBounds)
+    }
+
+    #[inline]
+    pub(super) fn bytes_mut(
+        &mut self,
+        handle: Handle,
+        start: usize,
+        len: usize,
+    ) -> Result<&mut [u8], Error> {
+        let (_, region) = self.0.find_mut(handle)?;
+        span(start, len).and_then(|span| region.buffer.get_mut(span)).ok_or(Error::OutOfBounds)
+    }
+
+    /// Checks a request's local memory for use in `domain`, and returns its length.
+    #[inline]
+    pub(super) fn measure(&self, domain: Serial, payload: &Payload<S::Buf>) -> Result<u32, Error> {
+        payload.measure(|handle| match self.0.find(handle)? {
+            (_, region) if region.domain == domain => Ok(region.buffer.len()),
+            _ => Err(Error::WrongDomain),
+        })
+    }
+
+    /// Counts a request in (`+1`) or out (`-1`) of the regions that it points into.
+    #[inline]
+    pub(super) fn pin(&mut self, payload: &Payload<S::Buf>, change: i32) {
+        for part in payload.parts() {
+            if let Part::Region { region, .. } = part
+                && let Ok((_, region)) = self.0.find_mut(*region)
+            {
+                region.pins = region.pins.saturating_add_signed(change);
+            }
+        }
+    }
+
+    /// Fills `out` from a request's memory, starting `skip` bytes in.
+    #[inline]
+    pub(super) fn gather(
+        &self,
+        payload: &Payload<S::Buf>,
+        mut skip: usize,
+        mut out: &mut [u8],
+    ) -> Option<()> {
+        if let Payload::Inline(inline) = payload {
+            copy_some(inline.as_bytes().get(skip..)?, &mut out);
+        }
+        for part in payload.parts() {
+            if out.is_empty() {
+                break;
+            }
+            let bytes = match *part {
+                Part::Empty => continue,
+                Part::Buffer { ref buffer, start, len } => {
+                    buffer.get(span(start, len as usize)?)?
+                }
+                Part::Constant(bytes) => bytes,
+                Part::Region { region, start, len } => {
+                    self.bytes(region, start, len as usize).ok()?
+                }
+            };
+            copy_some(bytes.get(skip..).unwrap_or_default(), &mut out);
+            skip = skip.saturating_sub(bytes.len());
+        }
+        out.is_empty().then_some(())
+    }
+
+    /// Copies `bytes` into a request's memory, starting `skip` bytes in.
+    #[inline]
+    pub(super) fn scatter(
+        &mut self,
+        payload: &mut Payload<S::Buf>,
+        mut skip: usize,
+        mut bytes: &[u8],
+    ) -> Option<()> {
+        let Payload::Pieces(parts) = payload else { return None };
+        for part in parts {
+            if bytes.is_empty() {
+                break;
+            }
+            let place = match *part {
+                Part::Empty => continue,
+                Part::Buffer { ref mut buffer, start, len } => {
+                    buffer.get_mut(span(start, len as usize)?)?
+                }
+                Part::Constant(_) => return None,
+                Part::Region { region, start, len } => {
+                    self.bytes_mut(region, start, len as usize).ok()?
+                }
+            };
+            let size = place.len();
+            bytes = copy_some(bytes, &mut place.get_mut(skip..).unwrap_or_default());
+            skip = skip.saturating_sub(size);
+        }
+        bytes.is_empty().then_some(())
+    }
+}
+
+/// Copies as much as fits, moves `to` past it, and returns what is left of `from`.
+#[inline]
+fn copy_some<'a>(from: &'a [u8], to: &mut &mut [u8]) -> &'a [u8] {
+    let len = from.len().min(to.len());
+    let (Some((now, later)), Some((place, room))) =
+        (from.split_at_checked(len), core::mem::take(to).split_at_mut_checked(len))
+    else {
+        return from;
+    };
+    place.copy_from_slice(now);
+    *to = room;
+    later
+}

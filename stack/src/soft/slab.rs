@@ -1,0 +1,182 @@
+//! Tables whose rows are handed out and taken back in constant time.
+
+use core::num::NonZeroU16;
+
+use crate::backend::Handle;
+use crate::storage::{Row, Storage};
+use crate::{Error, Table};
+
+/// A row's place in its table. It counts from one, so that `Option<Ix>` is free and zero is `None`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Ix(NonZeroU16);
+
+impl Ix {
+    /// The most rows that a table can have.
+    pub(crate) const MAX_ROWS: u16 = u16::MAX;
+
+    #[inline]
+    pub(crate) fn at(position: usize) -> Option<Self> {
+        u16::try_from(position.checked_add(1)?).ok().and_then(NonZeroU16::new).map(Self)
+    }
+
+    #[inline]
+    pub(crate) fn position(self) -> usize {
+        usize::from(self.0.get()).wrapping_sub(1)
+    }
+
+    #[inline]
+    pub(crate) fn of<T>(self, rows: &[T]) -> Option<&T> {
+        rows.get(self.position())
+    }
+
+    #[inline]
+    pub(crate) fn of_mut<T>(self, rows: &mut [T]) -> Option<&mut T> {
+        rows.get_mut(self.position())
+    }
+}
+
+pub(crate) struct Slot<T> {
+    generation: u32,
+    next_free: Option<Ix>,
+    value: Option<T>,
+}
+
+impl<T: 'static> Row for Slot<T> {
+    const EMPTY: Self = Self { generation: 0, next_free: None, value: None };
+}
+
+pub(crate) struct Slab<S: Storage, T: 'static> {
+    slots: S::Table<Slot<T>>,
+    nic: u32,
+    free: Option<Ix>,
+    /// The slots from here on have never been used, so they need no free list.
+    fresh: u16,
+    name: Table,
+}
+
+impl<S: Storage, T> Slab<S, T> {
+    pub(crate) fn new(name: Table, nic: u32, slots: S::Table<Slot<T>>) -> Self {
+        Self { slots, nic, free: None, fresh: 0, name }
+    }
+
+    pub(crate) fn capacity(&self) -> usize {
+        self.slots.len()
+    }
+
+    /// The slot that the next [`insert`](Self::insert) will fill.
+    pub(crate) fn vacancy(&self) -> Result<Ix, Error> {
+        let fresh = Ix::at(self.fresh.into()).filter(|ix| ix.of(&self.slots).is_some());
+        self.free.or(fresh).ok_or(Error::TableFull(self.name))
+    }
+
+    /// Drops `value` if the table is full: ask for a [`vacancy`](Self::vacancy) first if that matters.
+    #[inline]
+    pub(crate) fn insert(&mut self, value: T) -> Result<Ix, Error> {
+        let ix = self.vacancy()?;
+        let slot = ix.of_mut(&mut self.slots).ok_or(Error::TableFull(self.name))?;
+        match self.free {
+            Some(_) => self.free = slot.next_free.take(),
+            None => self.fresh = ix.0.get(),
+        }
+        slot.value = Some(value);
+        Ok(ix)
+    }
+
+    #[inline]
+    pub(crate) fn remove(&mut self, ix: Ix) -> Option<T> {
+        let slot = ix.of_mut(&mut self.slots)?;
+        let value = slot.value.take()?;
+        slot.generation = slot.generation.wrapping_add(1);
+        slot.next_free = self.free.replace(ix);
+        Some(value)
+    }
+
+    #[inline]
+    pub(crate) fn get(&self, ix: Ix) -> Option<&T> {
+        ix.of(&self.slots)?.value.as_ref()
+    }
+
+    #[inline]
+    pub(crate) fn get_mut(&mut self, ix: Ix) -> Option<&mut T> {
+        ix.of_mut(&mut self.slots)?.value.as_mut()
+    }
+
+    /// Every value, by a scan: for small tables and rare events only.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (Ix, &T)> {
+        let used = self.slots.iter().take(self.fresh.into()).enumerate();
+        used.filter_map(|(position, slot)| Ix::at(position).zip(slot.value.as_ref()))
+    }
+
+    #[inline]
+    pub(crate) fn handle(&self, ix: Ix) -> Handle {
+        let index = u32::from(ix.0.get()).wrapping_sub(1);
+        Handle { nic: self.nic, index, generation: self.generation(ix) }
+    }
+
+    /// The value that `handle` names, unless it is another NIC's or has been removed.
+    #[inline]
+    pub(crate) fn find(&self, handle: Handle) -> Result<(Ix, &T), Error> {
+        let found = Ix::at(handle.index as usize).and_then(|ix| {
+            let slot = ix.of(&self.slots)?;
+            let current = (handle.nic, handle.generation) == (self.nic, slot.generation);
+            Some(ix).zip(slot.value.as_ref().filter(|_| current))
+        });
+        found.ok_or(Error::Unknown)
+    }
+
+    #[inline]
+    pub(crate) fn find_mut(&mut self, handle: Handle) -> Result<(Ix, &mut T), Error> {
+        let (ix, _) = self.find(handle)?;
+        Some(ix).zip(self.get_mut(ix)).ok_or(Error::Unknown)
+    }
+
+    /// A number by which peers can name slot `ix`. It is never zero, is hard to guess, and differs
+    /// from those of the slot's last three values whatever `random` is.
+    pub(crate) fn wire_name(&self, ix: Ix, random: u32) -> u32 {
+        let high = random << 2 | self.generation(ix) & 3;
+        high.wrapping_shl(self.index_bits()) | u32::from(ix.0.get())
+    }
+
+    /// The only slot that can have `name`. The caller compares the whole name.
+    #[inline]
+    pub(crate) fn by_wire_name(&self, name: u32) -> Option<Ix> {
+        let low = name & !u32::MAX.wrapping_shl(self.index_bits());
+        u16::try_from(low).ok().and_then(NonZeroU16::new).map(Ix)
+    }
+
+    #[inline]
+    fn index_bits(&self) -> u32 {
+        self.slots.len().checked_ilog2().map_or(0, |log| log.wrapping_add(1))
+    }
+
+    #[inline]
+    fn generation(&self, ix: Ix) -> u32 {
+        ix.of(&self.slots).map_or(0, |slot| slot.generation)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::storage::{Borrowed, rows};
+
+    type Letters<'a> = Slab<Borrowed<'a, &'static mut [u8]>, char>;
+
+    #[test]
+    fn a_reused_slot_answers_to_neither_its_old_handle_nor_its_old_name() {
+        let mut slots = rows::<_, 2>();
+        let mut slab = Letters::new(Table::Regions, 7, &mut slots);
+        let (first, second) = (slab.insert('a').unwrap(), slab.insert('b').unwrap());
+        assert_eq!(slab.insert('c'), Err(Error::TableFull(Table::Regions)));
+
+        let (handle, name) = (slab.handle(second), slab.wire_name(second, 0));
+        assert_eq!(slab.find(Handle { nic: 8, ..handle }), Err(Error::Unknown));
+        assert_eq!(slab.remove(second), Some('b'));
+        assert_eq!(slab.insert('d'), Ok(second));
+        assert_eq!(slab.find(handle), Err(Error::Unknown));
+        assert_ne!(slab.wire_name(second, 0), name);
+        for ix in [first, second] {
+            assert_eq!(slab.by_wire_name(slab.wire_name(ix, u32::MAX)), Some(ix));
+        }
+    }
+}
