@@ -188,7 +188,7 @@ impl Mtu {
 
     /// The bytes in `packets` full packets.
     #[inline]
-    pub(crate) const fn span(self, packets: u32) -> u32 {
+    pub const fn span(self, packets: u32) -> u32 {
         packets.saturating_mul(self.bytes())
     }
 }
