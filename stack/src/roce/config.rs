@@ -21,6 +21,8 @@ pub struct Config {
     /// Long READs are asked for in parts that keep within it too. It should cover the round trip at
     /// the link's speed, and fit the receive buffers at both ends.
     pub window: u32,
+    /// The same limit in packets, for buffers in which a small packet costs as much as a larger one.
+    pub window_packets: u16,
     /// The longest that this side takes to acknowledge a packet, which is the longest that it goes
     /// without running the link. Peers add it to their ACK timeouts.
     pub ack_delay: Duration,
@@ -40,6 +42,7 @@ impl Config {
             ipv6,
             mtu,
             window: 128 << 10,
+            window_packets: u16::MAX,
             ack_delay: Duration::from_millis(32),
             crc32: portable_crc32,
         }
@@ -49,6 +52,12 @@ impl Config {
     #[inline]
     pub const fn max_packet_len(&self) -> usize {
         (self.mtu.bytes() as usize).saturating_add(MAX_OVERHEAD)
+    }
+
+    /// The packets in a window. Fewer than two could not keep a long message moving.
+    pub(super) fn window_at(&self, mtu: Mtu) -> u16 {
+        let packets = u16::try_from(self.window.wrapping_shr(mtu.log2())).unwrap_or(u16::MAX);
+        packets.min(self.window_packets).max(2)
     }
 
     /// The engine's address in the family of `other`.

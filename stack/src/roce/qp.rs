@@ -75,7 +75,7 @@ impl Qp {
             #[cfg(feature = "unreliable")]
             Service::Ud => Transport::Ud(Ud::NEW),
             _ => Transport::Rc(Rc {
-                requester: Requester::new(Psn::new(0), 0, &Recovery::DEFAULT, 0, mtu),
+                requester: Requester::new(Psn::new(0), 0, &Recovery::DEFAULT, 0),
                 responder: Responder::new(Psn::new(0), 0, RnrCode::new(0)),
                 responder_went_last: true,
             }),
@@ -218,7 +218,8 @@ impl Qp {
                 RtsAttributes::Rc(crate::Requester { send_psn, initiator_depth, recovery }),
             ) => {
                 let depth = check_depth(Limit::InitiatorDepth, initiator_depth, MAX_DEPTH)?;
-                rc.requester = Requester::new(send_psn, depth, &recovery, config.window, self.mtu);
+                rc.requester =
+                    Requester::new(send_psn, depth, &recovery, config.window_at(self.mtu));
             }
             #[cfg(feature = "unreliable")]
             (

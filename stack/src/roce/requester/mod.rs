@@ -16,7 +16,7 @@ use super::qp::Context;
 use crate::soft::Queues;
 use crate::storage::Storage;
 use crate::wire::roce::TimeoutCode;
-use crate::{Failure, Instant, Mtu, Psn, Recovery, RnrRetries};
+use crate::{Failure, Instant, Psn, Recovery, RnrRetries};
 
 /// What the deadline is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,15 +60,7 @@ impl Requester {
     /// Each timeout in a row doubles the next, up to the four times that the standard allows.
     const MAX_BACKOFF_DOUBLINGS: u8 = 2;
 
-    pub(super) fn new(
-        psn: Psn,
-        depth: u8,
-        recovery: &Recovery,
-        window_bytes: u32,
-        mtu: Mtu,
-    ) -> Self {
-        let window =
-            u16::try_from(window_bytes.wrapping_shr(mtu.log2())).unwrap_or(u16::MAX).max(2);
+    pub(super) fn new(psn: Psn, depth: u8, recovery: &Recovery, window: u16) -> Self {
         Self {
             oldest: psn,
             unacked: psn,
