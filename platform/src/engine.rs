@@ -1,0 +1,195 @@
+//! The RoCE engine as a [`Host`].
+
+use std::fmt;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
+
+use keyway::roce::{Capacity, Engine, Tables};
+use keyway::{Instant, Nic};
+use rand::SeedableRng;
+use rand::rngs::{StdRng, SysRng};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+
+use crate::{Buf, Clock, Error, Heap, Host, Link, Recorder, crc32};
+
+/// The RoCE engine with its tables on the heap, and a generator that peers cannot predict.
+pub type EngineNic = Nic<Engine<Heap, StdRng>>;
+
+/// How often a caller that watches only for reading should retry a blocked link.
+const BLOCKED_RETRY: Duration = Duration::from_millis(1);
+/// How long a host that is being dropped may go on sending.
+const FAREWELL: Duration = Duration::from_millis(100);
+
+/// The software RoCE engine on a [`Link`].
+///
+/// Dropping it sends what it owes its peers, such as an acknowledgement or a goodbye.
+///
+/// ```
+/// use keyway_platform::{EngineHost, Host, UdpLink};
+///
+/// let mut host = EngineHost::new(UdpLink::bind([127, 1, 0, 1].into())?)?;
+/// assert_eq!(host.nic().limits().mtu, Some(keyway::Mtu::B4096));
+/// # Ok::<(), keyway_platform::Error>(())
+/// ```
+pub struct EngineHost<L: Link> {
+    nic: EngineNic,
+    link: L,
+    clock: Clock,
+    recorder: Option<Recorder>,
+    busy_poll: Duration,
+    busy_until: Instant,
+}
+
+impl<L: Link> EngineHost<L> {
+    /// An engine of the default capacity.
+    pub fn new(link: L) -> Result<Self, Error> {
+        Self::with_capacity(link, &Capacity::default())
+    }
+
+    /// An engine with tables of these sizes.
+    pub fn with_capacity(link: L, capacity: &Capacity) -> Result<Self, Error> {
+        let mut config = link.config();
+        config.crc32 = crc32;
+        Ok(Self {
+            nic: Nic::new(Engine::new(config, Tables::allocate(capacity)?, os_seeded_rng()?)),
+            link,
+            clock: Clock::start(),
+            recorder: None,
+            busy_poll: Duration::ZERO,
+            busy_until: Instant::ZERO,
+        })
+    }
+
+    /// Records what is sent and received from now on. If that fails, one `wait` reports it.
+    pub fn record(&mut self, recorder: Recorder) {
+        self.recorder = Some(recorder);
+    }
+
+    /// Stays awake for this long after each packet, which spends CPU time to save latency.
+    pub fn set_busy_poll(&mut self, time: Duration) {
+        self.busy_poll = time;
+    }
+
+    /// The engine, to read its counters.
+    pub fn engine(&self) -> &Engine<Heap, StdRng> {
+        self.nic.backend()
+    }
+
+    /// The link, to read its counters.
+    pub fn link(&self) -> &L {
+        &self.link
+    }
+
+    fn send(&mut self, now: Instant) -> Result<bool, Error> {
+        self.link.send(now, &mut self.nic, self.recorder.as_mut())
+    }
+
+    /// When to send next. A blocked link takes nothing until its descriptor says so.
+    fn deadline(&self) -> Option<Instant> {
+        let earliest = [self.nic.deadline(), self.link.deadline()].into_iter().flatten().min();
+        earliest.filter(|_| !self.link.is_blocked())
+    }
+
+    /// Sends, receives and answers. Returns whether there may be news.
+    fn exchange(&mut self, now: Instant) -> Result<bool, Error> {
+        let deadline = self.deadline();
+        // New work goes first. Timers go last, as what they wait for may have arrived.
+        let mut traffic = deadline == Some(Instant::ZERO) && self.send(now)?;
+        traffic |= self.link.receive(now, &mut self.nic, self.recorder.as_mut())?;
+        traffic |= self.send(now)?;
+        if traffic {
+            self.busy_until = now + self.busy_poll;
+        }
+        // A timer can end a connection with no packet to show for it.
+        Ok(traffic || deadline.is_some_and(|deadline| deadline <= now))
+    }
+
+    fn sleep(&self, events: PollFlags, time: Option<Duration>) -> Result<(), Error> {
+        let time = time.and_then(|time| Timespec::try_from(time).ok());
+        match poll(&mut [PollFd::new(&self.link, events)], time.as_ref()) {
+            Ok(_) | Err(Errno::INTR) => Ok(()),
+            Err(errno) => Err(Error::Io { what: "cannot sleep".into(), source: errno.into() }),
+        }
+    }
+
+    fn exchange_within(&mut self, limit: Option<Duration>) -> Result<(), Error> {
+        let mut now = self.clock.now();
+        let end = limit.map(|limit| now + limit);
+        loop {
+            if self.exchange(now)? || end.is_some_and(|end| end <= now) {
+                return Ok(());
+            }
+            if now >= self.busy_until {
+                break;
+            }
+            // The peer that we wait for may be waiting for this processor.
+            std::thread::yield_now();
+            now = self.clock.now();
+        }
+        let wake = [self.deadline(), end].into_iter().flatten().min();
+        let writable = if self.link.is_blocked() { PollFlags::OUT } else { PollFlags::empty() };
+        self.sleep(PollFlags::IN | writable, wake.map(|wake| wake.since(now)))?;
+        self.exchange(self.clock.now()).map(drop)
+    }
+
+    fn say_farewell(&mut self) -> Result<(), Error> {
+        let mut now = self.clock.now();
+        let end = now + FAREWELL;
+        while now < end && (self.send(now)? || self.link.is_blocked()) {
+            self.sleep(PollFlags::OUT, Some(end.since(now)))?;
+            now = self.clock.now();
+        }
+        Ok(())
+    }
+}
+
+impl<L: Link> Host for EngineHost<L> {
+    type Backend = Engine<Heap, StdRng>;
+
+    #[inline]
+    fn nic(&mut self) -> &mut EngineNic {
+        &mut self.nic
+    }
+
+    fn alloc(&mut self, len: usize) -> Result<Buf<Self>, Error> {
+        Ok(vec![0; len].into())
+    }
+
+    fn wait(&mut self, limit: Option<Duration>) -> Result<(), Error> {
+        self.exchange_within(limit)?;
+        let recorded = self.recorder.as_mut().map_or(Ok(()), Recorder::flush);
+        recorded.inspect_err(|_| self.recorder = None)
+    }
+
+    fn timeout(&mut self) -> Option<Duration> {
+        let retry = self.link.is_blocked().then_some(BLOCKED_RETRY);
+        retry.or_else(|| Some(self.deadline()?.since(self.clock.now())))
+    }
+}
+
+impl<L: Link> AsFd for EngineHost<L> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.link.as_fd()
+    }
+}
+
+impl<L: Link + fmt::Debug> fmt::Debug for EngineHost<L> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("EngineHost").field("link", &self.link).finish_non_exhaustive()
+    }
+}
+
+impl<L: Link> Drop for EngineHost<L> {
+    fn drop(&mut self) {
+        // To the peers, a failure here is one more loss.
+        let _ = self.say_farewell();
+    }
+}
+
+pub(crate) fn os_seeded_rng() -> Result<StdRng, Error> {
+    StdRng::try_from_rng(&mut SysRng).map_err(|error| Error::Io {
+        what: "cannot get random numbers from the system".into(),
+        source: error.into(),
+    })
+}

@@ -1,0 +1,120 @@
+//! Packet captures, for Wireshark.
+
+use std::fs::File;
+use std::io::{self, BufWriter};
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use etherparse::{IpHeaders, IpNumber, Ipv4Header, Ipv6Header, PacketBuilder};
+use keyway::wire::roce::{Envelope, UDP_PORT};
+use pcap_file::pcap::{PcapPacket, PcapWriteError, PcapWriter};
+
+use crate::Error;
+
+/// Writes Ethernet frames to a pcap file.
+///
+/// Recording never holds up traffic: a failure ends the capture, and [`flush`](Self::flush)
+/// reports it.
+#[derive(Debug)]
+pub struct Recorder {
+    path: PathBuf,
+    file: PcapWriter<BufWriter<File>>,
+    frame: Vec<u8>,
+    status: io::Result<()>,
+}
+
+impl Recorder {
+    /// Starts a capture at `path`, replacing what is there.
+    pub fn create(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let path = path.as_ref();
+        let file = File::create(path)
+            .and_then(|file| PcapWriter::new(BufWriter::new(file)).map_err(into_io))
+            .map_err(|source| cannot_write(path, source))?;
+        Ok(Self { path: path.into(), file, frame: Vec::new(), status: Ok(()) })
+    }
+
+    /// Records a whole frame.
+    pub fn frame(&mut self, frame: &[u8]) {
+        if self.status.is_ok() {
+            let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+            self.status = PcapPacket::new(time, frame.len() as u32, frame)
+                .map_err(PcapWriteError::from)
+                .and_then(|packet| self.file.write_packet(&packet))
+                .map(drop)
+                .map_err(into_io);
+        }
+    }
+
+    /// Records a RoCEv2 packet in the headers that `envelope` describes, with made-up MAC addresses.
+    pub fn packet(&mut self, envelope: &Envelope, packet: &[u8]) {
+        let mut frame = std::mem::take(&mut self.frame);
+        frame.clear();
+        let built = PacketBuilder::ethernet2(mac(envelope.source), mac(envelope.destination))
+            .ip(ip_header(envelope))
+            .udp(envelope.source_port, UDP_PORT)
+            .write(&mut frame, packet);
+        match built {
+            Ok(()) => self.frame(&frame),
+            Err(error) => self.status = Err(io::Error::other(error)),
+        }
+        self.frame = frame;
+    }
+
+    /// Writes out what has been recorded.
+    pub fn flush(&mut self) -> Result<(), Error> {
+        std::mem::replace(&mut self.status, Ok(()))
+            .and_then(|()| self.file.flush().map_err(into_io))
+            .map_err(|source| cannot_write(&self.path, source))
+    }
+}
+
+fn cannot_write(path: &Path, source: io::Error) -> Error {
+    Error::Io { what: format!("cannot write the capture {}", path.display()), source }
+}
+
+fn into_io(error: PcapWriteError) -> io::Error {
+    match error {
+        PcapWriteError::Io(source) | PcapWriteError::FieldWriteFailed(_, source) => source,
+        PcapWriteError::Validation(error) => io::Error::other(error),
+    }
+}
+
+fn sixteen_bytes(address: IpAddr) -> [u8; 16] {
+    match address {
+        IpAddr::V4(address) => address.to_ipv6_mapped().octets(),
+        IpAddr::V6(address) => address.octets(),
+    }
+}
+
+/// A locally administered address that ends as the IP address does.
+fn mac(address: IpAddr) -> [u8; 6] {
+    let [.., a, b, c, d] = sixteen_bytes(address);
+    [2, 0, a, b, c, d]
+}
+
+fn ip_header(envelope: &Envelope) -> IpHeaders {
+    let marked = Ipv6Header {
+        traffic_class: envelope.traffic_class,
+        hop_limit: envelope.hop_limit,
+        next_header: IpNumber::UDP,
+        source: sixteen_bytes(envelope.source),
+        destination: sixteen_bytes(envelope.destination),
+        ..Ipv6Header::default()
+    };
+    let (IpAddr::V4(source), IpAddr::V4(destination)) = (envelope.source, envelope.destination)
+    else {
+        return IpHeaders::Ipv6(marked, Default::default());
+    };
+    let header = Ipv4Header {
+        dscp: marked.dscp(),
+        ecn: marked.ecn(),
+        identification: envelope.ip_id,
+        dont_fragment: envelope.dont_fragment,
+        time_to_live: envelope.hop_limit,
+        source: source.octets(),
+        destination: destination.octets(),
+        ..Ipv4Header::default()
+    };
+    IpHeaders::Ipv4(header, Default::default())
+}

@@ -1,0 +1,183 @@
+//! RoCEv2 from an ordinary UDP socket.
+
+mod interface;
+mod mmsg;
+mod outbox;
+mod socket;
+
+use std::io::ErrorKind;
+use std::net::IpAddr;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use keyway::Instant;
+use keyway::roce::{Config, Integrity};
+use keyway::wire::roce::Envelope;
+use rand::RngExt;
+use rand::rngs::StdRng;
+
+use crate::engine::os_seeded_rng;
+use crate::{EngineNic, Error, Link, LinkCounters, Recorder, crc32};
+use mmsg::{Inbox, Label, MAX_MESSAGES};
+use outbox::{MAX_PACKET, Outbox};
+use socket::{GRO, OVERFLOWS, Socket};
+
+/// The most that one queue pair sends unacknowledged. It fits the buffer of a peer with Linux's
+/// default limits, which are all that we can count on.
+const MAX_WINDOW: usize = 128 << 10;
+/// The kernel charges up to 2.25 bytes for each byte of a packet of 1 KiB or more, and may go on
+/// charging for a quarter of the buffer after it has been read.
+const BUFFER_PER_WINDOW: usize = 3;
+/// How many batches may leave before what has arrived gets its turn.
+const BATCHES_PER_TURN: usize = 4;
+
+/// Settings of a [`UdpLink`].
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct UdpOptions {
+    /// Whether to pass runs of packets through the kernel whole (GSO and GRO) where it can.
+    pub offload: bool,
+    /// The size to ask for of each socket buffer. `net.core.rmem_max` and `wmem_max` limit it.
+    pub socket_buffer: usize,
+    /// The share of arriving packets to drop at random, to try out recovery.
+    pub loss: f64,
+}
+
+impl Default for UdpOptions {
+    fn default() -> Self {
+        Self { offload: true, socket_buffer: 4 << 20, loss: 0.0 }
+    }
+}
+
+/// A link that needs no privileges: UDP port 4791 of one of the host's addresses.
+///
+/// A socket cannot see the IPv4 ID that the ICRC covers, so over IPv4 the check of arriving packets
+/// has 16 bits and not 32.
+pub struct UdpLink {
+    socket: Socket,
+    inbox: Inbox,
+    outbox: Outbox,
+    loss: Option<(f64, StdRng)>,
+    counters: LinkCounters,
+}
+
+impl UdpLink {
+    /// Opens the link at `address`.
+    pub fn bind(address: IpAddr) -> Result<Self, Error> {
+        Self::bind_with(address, &UdpOptions::default())
+    }
+
+    /// Like [`bind`](Self::bind), with settings.
+    pub fn bind_with(address: IpAddr, options: &UdpOptions) -> Result<Self, Error> {
+        let socket = Socket::open(address, options)?;
+        // A longer datagram is cut short, and then fails the engine's checks.
+        let inbox =
+            if socket.gro { Inbox::new(16, 1 << 16) } else { Inbox::new(MAX_MESSAGES, MAX_PACKET) };
+        let loss = if options.loss > 0.0 { Some((options.loss, os_seeded_rng()?)) } else { None };
+        Ok(Self { socket, inbox, outbox: Outbox::new(), loss, counters: LinkCounters::default() })
+    }
+}
+
+impl Link for UdpLink {
+    fn config(&self) -> Config {
+        let mut config = Config::new(self.socket.address, self.socket.mtu);
+        config.window = MAX_WINDOW.min(self.socket.receive_buffer / BUFFER_PER_WINDOW) as u32;
+        // A smaller packet costs the buffer up to as much as one of 1 KiB.
+        config.window_packets = (config.window >> 10) as u16;
+        config
+    }
+
+    fn receive(
+        &mut self,
+        now: Instant,
+        nic: &mut EngineNic,
+        mut recorder: Option<&mut Recorder>,
+    ) -> Result<bool, Error> {
+        let messages = match self.inbox.receive(self.socket.fd.as_fd()) {
+            Ok(messages) => messages,
+            Err(error)
+                if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) =>
+            {
+                return Ok(false);
+            }
+            Err(source) => return Err(Error::Io { what: "cannot receive".into(), source }),
+        };
+        for (label, bytes) in messages {
+            if let Some(total) = label.get(OVERFLOWS) {
+                self.counters.overflowed = total.into();
+            }
+            let mut envelope = envelope_of(label, &self.socket);
+            let packet_len = label.get(GRO).map_or(bytes.len(), |len| len as usize);
+            let empty = bytes.is_empty().then_some(bytes);
+            for packet in bytes.chunks(packet_len.max(1)).chain(empty) {
+                if self.loss.as_mut().is_some_and(|(share, rng)| rng.random::<f64>() < *share) {
+                    self.counters.dropped_on_purpose += 1;
+                } else {
+                    if let Some(recorder) = &mut recorder {
+                        let mut seen = envelope;
+                        seen.ip_id = envelope.solve_ip_id(packet, crc32).unwrap_or(0);
+                        recorder.packet(&seen, packet);
+                    }
+                    // The engine counts what it drops.
+                    let _ = nic.ingest(now, &envelope, Integrity::AnyIpId, packet);
+                }
+                // The right guess if the peer is another such link.
+                envelope.ip_id = envelope.ip_id.wrapping_add(1);
+            }
+        }
+        Ok(true)
+    }
+
+    fn send(
+        &mut self,
+        now: Instant,
+        nic: &mut EngineNic,
+        mut recorder: Option<&mut Recorder>,
+    ) -> Result<bool, Error> {
+        let mut took = false;
+        for _ in 0..BATCHES_PER_TURN {
+            let mut exhausted = false;
+            while let Some(room) = self.outbox.room() {
+                let Some(packet) = nic.transmit(now, room)? else {
+                    exhausted = true;
+                    break;
+                };
+                let (envelope, len) = (packet.envelope, packet.size());
+                self.outbox.push(envelope, len, &self.socket);
+                took = true;
+            }
+            self.outbox.flush(&mut self.socket, &mut self.counters, recorder.as_deref_mut());
+            if exhausted || self.is_blocked() {
+                break;
+            }
+        }
+        Ok(took)
+    }
+
+    fn is_blocked(&self) -> bool {
+        !self.outbox.is_empty()
+    }
+
+    fn counters(&self) -> &LinkCounters {
+        &self.counters
+    }
+}
+
+impl AsFd for UdpLink {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.fd.as_fd()
+    }
+}
+
+impl std::fmt::Debug for UdpLink {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("UdpLink").field(&self.socket.address).finish()
+    }
+}
+
+fn envelope_of(label: &Label, socket: &Socket) -> Envelope {
+    let peer = label.peer();
+    let mut envelope = Envelope::new(peer.ip(), socket.address, peer.port());
+    envelope.traffic_class = label.get(socket.family.traffic_class).unwrap_or(0) as u8;
+    envelope.hop_limit = label.get(socket.family.hop_limit).unwrap_or(0) as u8;
+    envelope
+}
