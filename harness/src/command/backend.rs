@@ -1,0 +1,100 @@
+//! The one place that picks a backend and a link, and runs a command on them.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use keyway::InfiniBand;
+use keyway::roce::Capacity;
+use keyway_platform::{EngineHost, Link, Recorder, UdpLink, UdpOptions};
+
+use super::device::Device;
+use super::endpoint::Endpoint;
+use super::interrupt;
+use super::options::{BackendName, LinkName, Options};
+
+/// Work that any backend can do.
+pub(crate) trait Program {
+    fn run<H: Device>(self, endpoint: &mut Endpoint<H>) -> Result<()>;
+}
+
+/// Work that needs InfiniBand's states or transports.
+pub(crate) trait InfiniBandProgram {
+    fn run<H: Device<Backend: InfiniBand>>(self, endpoint: &mut Endpoint<H>) -> Result<()>;
+}
+
+impl<P: Program> InfiniBandProgram for P {
+    fn run<H: Device<Backend: InfiniBand>>(self, endpoint: &mut Endpoint<H>) -> Result<()> {
+        Program::run(self, endpoint)
+    }
+}
+
+/// What a program asks of its host.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Needs {
+    pub(crate) address: IpAddr,
+    pub(crate) queue_pairs: u32,
+    /// The requests that may be posted at once, on all the queues together.
+    pub(crate) requests: u32,
+    /// How long to stay awake for the next packet.
+    pub(crate) busy_poll: Duration,
+    /// The share of arriving packets to drop on purpose.
+    pub(crate) loss: f64,
+}
+
+impl Needs {
+    /// A few connections at `address`.
+    pub(crate) fn at(address: IpAddr) -> Self {
+        Self { address, queue_pairs: 4, requests: 256, busy_poll: Duration::ZERO, loss: 0.0 }
+    }
+
+    /// Adds `count` queue pairs, each `depth` deep both ways.
+    pub(crate) fn queue_pairs(mut self, count: u32, depth: u32) -> Self {
+        self.queue_pairs += count;
+        self.requests += count * depth * 2;
+        self
+    }
+}
+
+pub(crate) fn run(options: &Options, needs: &Needs, program: impl Program) -> Result<()> {
+    match options.backend {
+        BackendName::Roce => run_infiniband(options, needs, program),
+    }
+}
+
+pub(crate) fn run_infiniband(
+    options: &Options,
+    needs: &Needs,
+    program: impl InfiniBandProgram,
+) -> Result<()> {
+    match (options.backend, &options.link) {
+        (BackendName::Roce, LinkName::Udp) => {
+            let mut settings = UdpOptions::default();
+            settings.loss = needs.loss;
+            let link = UdpLink::bind_with(needs.address, &settings)?;
+            drive(engine_on(link, options, needs)?, |endpoint| program.run(endpoint))
+        }
+    }
+}
+
+fn engine_on<L: Link>(link: L, options: &Options, needs: &Needs) -> Result<EngineHost<L>> {
+    let mut capacity = Capacity::default();
+    capacity.queue_pairs = needs.queue_pairs as usize;
+    capacity.requests = needs.requests as usize;
+    let mut host = EngineHost::with_capacity(link, &capacity)?;
+    host.set_busy_poll(needs.busy_poll);
+    if let Some(path) = &options.pcap {
+        host.record(Recorder::create(path)?);
+    }
+    Ok(host)
+}
+
+/// Runs `work` on `host`. If it fails, the error also says which packets were dropped, and why.
+fn drive<H: Device>(host: H, work: impl FnOnce(&mut Endpoint<H>) -> Result<()>) -> Result<()> {
+    interrupt::catch()?;
+    let mut endpoint = Endpoint::new(host)?;
+    work(&mut endpoint).map_err(|error| match &endpoint.host.drops()[..] {
+        [] => error,
+        drops => anyhow!("{error:#}\ndropped packets:\n  {}", drops.join("\n  ")),
+    })
+}

@@ -1,0 +1,165 @@
+//! The demo's active side: it runs each operation, and checks what comes back.
+
+use std::net::SocketAddr;
+
+use anyhow::{Context, Result, ensure};
+use keyway::op::{self, Kind};
+use keyway::state::{Rts, Takes, Up};
+use keyway::transport::Carries;
+use keyway::{Access, Conn, Offer, Piece, Rc, ReadOnly, Remote, Work, WorkKind};
+use keyway_platform::Buf;
+use serde_json::json;
+
+use super::{MAX_MESSAGE, QUEUE_DEPTH, WINDOW_LEN};
+use crate::command::Options;
+use crate::command::backend::Program;
+use crate::command::descriptor::Descriptor;
+use crate::command::device::Device;
+use crate::command::endpoint::Endpoint;
+
+const IMMEDIATE: u32 = 0x0123_4567;
+
+pub(super) struct Client<'a> {
+    pub(super) options: &'a Options,
+    pub(super) server: SocketAddr,
+}
+
+impl Program for Client<'_> {
+    fn run<H: Device>(self, endpoint: &mut Endpoint<H>) -> Result<()> {
+        let qp = endpoint.open(Access::NONE, QUEUE_DEPTH)?;
+        endpoint.post_receives(&qp, 1, MAX_MESSAGE, 0)?;
+        let (conn, _) = endpoint.connect(qp, self.server, Offer::DEFAULT)?;
+        let result = Tour { options: self.options, endpoint, conn: &conn }.run();
+        endpoint.hang_up([conn], result)?;
+
+        let resent = endpoint.host.retransmits();
+        let note = resent.map(|count| format!("; the client resent {count} packets"));
+        self.options.report(
+            format_args!("disconnected{}", note.unwrap_or_default()),
+            json!({ "operation": "disconnect", "retransmits": resent }),
+        )
+    }
+}
+
+struct Tour<'a, H> {
+    options: &'a Options,
+    endpoint: &'a mut Endpoint<H>,
+    conn: &'a Conn<Up>,
+}
+
+/// What the server sent back: the bytes, and any immediate data.
+type Answer = (Vec<u8>, Option<u32>);
+
+impl<H: Device> Tour<'_, H> {
+    fn run(&mut self) -> Result<()> {
+        self.introduce()?;
+        let limits = self.endpoint.nic().limits();
+        let (descriptors, _) = self.ask(Work::send(Piece::empty()))?;
+        let region = Descriptor::parse(&descriptors)?.remote();
+        let window = Descriptor::parse(&descriptors[Descriptor::LEN..])?.remote();
+
+        for len in [0, 1, MAX_MESSAGE] {
+            self.step("SEND", len, |tour, data| Ok(tour.ask(Work::send(data))?.0))?;
+        }
+        self.step("WRITE, then READ", MAX_MESSAGE, |tour, data| {
+            tour.endpoint.post(tour.conn.qp(), Work::write(data, region))?;
+            tour.read(region, MAX_MESSAGE)
+        })?;
+        if limits.immediates {
+            self.step("SEND with immediate", 5000, |tour, data| {
+                with_immediate(tour.ask(Work::send(data).immediate(IMMEDIATE))?)
+            })?;
+            self.step("WRITE with immediate", 70_001, |tour, data| {
+                with_immediate(tour.ask(Work::write(data, region).immediate(IMMEDIATE))?)
+            })?;
+        }
+        self.step("SEND with invalidate", WINDOW_LEN, |tour, data| {
+            tour.endpoint.post(tour.conn.qp(), Work::write(data, window))?;
+            Ok(tour.ask(Work::send_and_invalidate(Piece::empty(), window.rkey))?.0)
+        })?;
+        if limits.atomics { self.atomics(region) } else { Ok(()) }
+    }
+
+    fn introduce(&mut self) -> Result<()> {
+        let terms = self.endpoint.nic().terms(self.conn)?;
+        let (local, peer, mtu) = (terms.local, terms.peer, terms.mtu.map(|mtu| mtu.bytes()));
+        let note = mtu.map(|mtu| format!(", path MTU {mtu}")).unwrap_or_default();
+        let (client, server) = (local.to_string(), peer.to_string());
+        self.options.report(
+            format_args!("connected {local} to {peer}{note}"),
+            json!({ "operation": "connect", "client": client, "server": server, "mtu": mtu }),
+        )
+    }
+
+    /// Gives `len` random bytes to `round_trip`, which must bring the same ones back.
+    fn step(
+        &mut self,
+        name: &'static str,
+        len: usize,
+        round_trip: impl FnOnce(&mut Self, Piece<Buf<H>, ReadOnly>) -> Result<Vec<u8>>,
+    ) -> Result<()> {
+        let mut bytes = vec![0; len];
+        rand::fill(&mut bytes[..]);
+        let data = Piece::whole(self.endpoint.buffer_with(&bytes)?);
+        ensure!(
+            round_trip(self, data).context(name)? == bytes,
+            "{name}: the bytes came back changed"
+        );
+        self.report(name, len)
+    }
+
+    fn atomics(&mut self, at: Remote) -> Result<()> {
+        let word = |bytes: Vec<u8>| bytes.first_chunk().copied().map(u64::from_ne_bytes);
+        let start = word(self.read(at, 8)?).context("a short READ")?;
+        self.atomic(Work::compare_swap(at, !start, 1), start).context("compare-swap")?;
+        self.atomic(Work::compare_swap(at, start, 40), start).context("compare-swap")?;
+        self.atomic(Work::fetch_add(at, 2), 40).context("fetch-add")?;
+        ensure!(word(self.read(at, 8)?) == Some(42), "fetch-add left the wrong sum");
+        self.report("compare-swap", 8)?;
+        self.report("fetch-add", 8)
+    }
+
+    fn atomic(&mut self, work: Work<op::Atomic, Buf<H>>, expected: u64) -> Result<()> {
+        self.endpoint.post(self.conn.qp(), work)?;
+        let found = self.endpoint.next_of(WorkKind::Atomic)?.outcome.original;
+        ensure!(found == Some(expected), "it found {found:?} and not {expected}");
+        Ok(())
+    }
+
+    fn read(&mut self, from: Remote, len: usize) -> Result<Vec<u8>> {
+        let buffer = self.endpoint.host.alloc(len)?;
+        self.endpoint.post(self.conn.qp(), Work::read(buffer, from))?;
+        Ok(self.endpoint.next_of(WorkKind::Read)?.into_buffer()?.to_vec())
+    }
+
+    /// Posts work that completes a receive at the server, and waits for the answer.
+    fn ask<K: Kind>(&mut self, work: Work<K, Buf<H>>) -> Result<Answer>
+    where
+        Rc: Carries<K>,
+        Rts: Takes<K>,
+    {
+        self.endpoint.post(self.conn.qp(), work)?;
+        self.answer()
+    }
+
+    fn answer(&mut self) -> Result<Answer> {
+        let answer = self.endpoint.next_of(WorkKind::Recv)?;
+        let outcome = answer.outcome;
+        let buffer = answer.into_buffer()?;
+        let bytes = buffer[..outcome.len].to_vec();
+        self.endpoint.post(self.conn.qp(), Work::recv(buffer))?;
+        Ok((bytes, outcome.immediate))
+    }
+
+    fn report(&self, name: &str, len: usize) -> Result<()> {
+        self.options.report(
+            format_args!("{name:<22}{len:>7} B  verified"),
+            json!({ "operation": name, "bytes": len, "verified": true }),
+        )
+    }
+}
+
+fn with_immediate((bytes, immediate): Answer) -> Result<Vec<u8>> {
+    ensure!(immediate == Some(IMMEDIATE), "the immediate data came back as {immediate:?}");
+    Ok(bytes)
+}

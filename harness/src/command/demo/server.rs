@@ -1,0 +1,91 @@
+//! The demo's passive side. It sends back what it gets, so that the client can check every byte.
+
+use std::convert::Infallible;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::mpsc::{Receiver, Sender, TryRecvError};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use keyway::state::Up;
+use keyway::{Access, Conn, Offer, Piece, Refused, Work, WorkKind};
+
+use super::{MAX_MESSAGE, QUEUE_DEPTH, WINDOW_LEN};
+use crate::command::backend::Program;
+use crate::command::descriptor::Descriptor;
+use crate::command::device::Device;
+use crate::command::endpoint::{Endpoint, Finished, is_goodbye};
+use crate::command::interrupt;
+
+/// How often to look whether the client has finished.
+const GLANCE: Duration = Duration::from_millis(10);
+
+pub(super) struct Server {
+    pub(super) address: IpAddr,
+    pub(super) announce: Sender<SocketAddr>,
+    /// Disconnects when the client has finished.
+    pub(super) client_watch: Receiver<Infallible>,
+}
+
+impl Program for Server {
+    fn run<H: Device>(self, endpoint: &mut Endpoint<H>) -> Result<()> {
+        interrupt::as_the_end(self.serve(endpoint))
+    }
+}
+
+impl Server {
+    fn serve<H: Device>(&self, endpoint: &mut Endpoint<H>) -> Result<()> {
+        let listener = endpoint.listen((self.address, 0).into())?;
+        self.announce.send(listener.address())?;
+        let mut served = false;
+        // It stays for as long as the client does, to answer a goodbye that is repeated.
+        while self.client_watch.try_recv() == Err(TryRecvError::Empty) {
+            if let Some(request) = endpoint.nic().incoming(&listener) {
+                let qp = endpoint.open(Access::ALL, QUEUE_DEPTH)?;
+                endpoint.post_receives(&qp, 2, MAX_MESSAGE, 0)?;
+                let conn = endpoint.accept(request, qp, Offer::DEFAULT)?;
+                let Err(end) = echo(endpoint, &conn);
+                endpoint.hang_up([conn], if is_goodbye(&end) { Ok(()) } else { Err(end) })?;
+                served = true;
+            }
+            endpoint.wait_up_to(GLANCE)?;
+        }
+        ensure!(served || endpoint.host.drops().is_empty(), "no request got through");
+        Ok(())
+    }
+}
+
+/// Answers the first message with its memory's descriptors, and each later one with what it brought.
+fn echo<H: Device>(endpoint: &mut Endpoint<H>, conn: &Conn<Up>) -> Result<Infallible> {
+    let region = endpoint.grant(MAX_MESSAGE, Access::ALL)?;
+    let buffer = endpoint.host.alloc(WINDOW_LEN)?;
+    let window = endpoint.nic().grant_window(conn.qp(), buffer, Access::WRITE);
+    let window = window.map_err(Refused::give_up)?;
+    let descriptors = [Descriptor::of(&region).to_bytes(), Descriptor::of(&window).to_bytes()];
+    let mut greeting = Some(descriptors.concat());
+    let mut window = Some(window);
+
+    loop {
+        let message = endpoint.next_of(WorkKind::Recv)?;
+        let Finished { outcome, .. } = message;
+        let buffer = message.into_buffer()?;
+        let answer = if let Some(greeting) = greeting.take() {
+            greeting
+        } else if outcome.invalidated.is_some() {
+            let window = window.take().context("the window was closed twice")?;
+            endpoint.nic().revoke(window).map_err(Refused::give_up)?.to_vec()
+        } else if outcome.by_write {
+            let mut written = vec![0; outcome.len];
+            endpoint.nic().copy_out(&region, 0, &mut written)?;
+            written
+        } else {
+            buffer[..outcome.len].to_vec()
+        };
+        endpoint.post(conn.qp(), Work::recv(buffer))?;
+
+        let answer = Work::send(Piece::whole(endpoint.buffer_with(&answer)?));
+        match outcome.immediate {
+            Some(value) => endpoint.post(conn.qp(), answer.immediate(value))?,
+            None => endpoint.post(conn.qp(), answer)?,
+        }
+    }
+}

@@ -1,0 +1,36 @@
+//! What the commands ask of a host beyond the typed API: figures to report.
+
+use keyway_platform::{EngineHost, Host, Link};
+
+/// A host, with the counters that it has.
+pub(crate) trait Device: Host {
+    /// The packets sent again.
+    fn retransmits(&self) -> Option<u64> {
+        None
+    }
+
+    /// A line for each cause for which packets were dropped.
+    fn drops(&self) -> Vec<String> {
+        Vec::new()
+    }
+}
+
+impl<L: Link> Device for EngineHost<L> {
+    fn retransmits(&self) -> Option<u64> {
+        Some(self.engine().counters().retransmits)
+    }
+
+    fn drops(&self) -> Vec<String> {
+        let link = self.link().counters();
+        let refusal = link.last_refusal.as_ref().map(|(to, error)| {
+            (format!("the system would not send to {to}: {error}"), link.refused)
+        });
+        let outside = [
+            ("the receive buffer was full; raise net.core.rmem_max".into(), link.overflowed),
+            ("dropped on purpose".into(), link.dropped_on_purpose),
+        ];
+        let inside = self.engine().counters().drops().map(|(why, count)| (why.to_string(), count));
+        let all = inside.chain(outside).chain(refusal).filter(|&(_, count)| count > 0);
+        all.map(|(why, count)| format!("{count}: {why}")).collect()
+    }
+}

@@ -1,0 +1,48 @@
+//! Ctrl-C as a request to stop. A second one ends the process at once.
+
+use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock, OnceLock};
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::flag;
+
+/// The longest sleep. A signal cuts a sleep short, unless it comes just before or to another thread.
+pub(crate) const CHECK_INTERVAL: Duration = Duration::from_millis(500);
+
+static RAISED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
+
+/// The error with which work stops when asked to.
+#[derive(Debug)]
+pub(crate) struct Interrupted;
+
+impl fmt::Display for Interrupted {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("interrupted")
+    }
+}
+
+impl std::error::Error for Interrupted {}
+
+/// From now on, [`check`] reports the signals that would have ended the process.
+pub(crate) fn catch() -> Result<()> {
+    static CAUGHT: OnceLock<std::io::Result<()>> = OnceLock::new();
+    let caught = CAUGHT.get_or_init(|| {
+        [SIGINT, SIGTERM].into_iter().try_for_each(|signal| {
+            flag::register_conditional_default(signal, Arc::clone(&RAISED))?;
+            flag::register(signal, Arc::clone(&RAISED)).map(drop)
+        })
+    });
+    caught.as_ref().copied().map_err(|error| anyhow!("cannot catch Ctrl-C: {error}"))
+}
+
+pub(crate) fn check() -> Result<(), Interrupted> {
+    if RAISED.load(Ordering::Relaxed) { Err(Interrupted) } else { Ok(()) }
+}
+
+/// For work that has no end of its own, being interrupted is success.
+pub(crate) fn as_the_end(result: Result<()>) -> Result<()> {
+    result.or_else(|error| if error.is::<Interrupted>() { Ok(()) } else { Err(error) })
+}

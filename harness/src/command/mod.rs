@@ -1,0 +1,16 @@
+//! The subcommands, and what they share.
+
+pub(crate) mod demo;
+pub(crate) mod perf;
+pub(crate) mod pingpong;
+pub(crate) mod rping;
+
+mod backend;
+mod descriptor;
+mod device;
+mod endpoint;
+mod interrupt;
+mod options;
+mod output;
+
+pub(crate) use options::{Options, Usage};

@@ -1,0 +1,98 @@
+//! The options of every command.
+
+use std::fmt;
+use std::net::{IpAddr, SocketAddr, UdpSocket};
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Options of every command")]
+pub(crate) struct Options {
+    /// What does the RDMA
+    #[arg(long, global = true, value_enum, default_value_t)]
+    pub(crate) backend: BackendName,
+    /// What carries the packets of the roce backend
+    #[arg(long, global = true, default_value = "udp")]
+    pub(crate) link: LinkName,
+    /// Record what is sent and received, for Wireshark
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(crate) pcap: Option<PathBuf>,
+    /// Print results as JSON, one object a line
+    #[arg(long, global = true)]
+    pub(crate) json: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+pub(crate) enum BackendName {
+    /// RoCEv2 in software
+    #[default]
+    Roce,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum LinkName {
+    Udp,
+}
+
+impl FromStr for LinkName {
+    type Err = &'static str;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        match name {
+            "udp" => Ok(Self::Udp),
+            _ => Err("the links are: udp"),
+        }
+    }
+}
+
+/// Wrong usage that the parser cannot see.
+#[derive(Debug)]
+pub(crate) struct Usage(pub(crate) String);
+
+impl fmt::Display for Usage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl std::error::Error for Usage {}
+
+/// Parses the address of one host.
+pub(crate) fn host_address(text: &str) -> Result<IpAddr, &'static str> {
+    match text.parse::<IpAddr>().map(|address| address.to_canonical()) {
+        Ok(address) if address.is_unspecified() || address.is_multicast() => {
+            Err("it must name one host, such as 127.0.0.2")
+        }
+        Ok(address) => Ok(address),
+        Err(_) => Err("it must be an IPv4 or IPv6 address, such as 127.0.0.2"),
+    }
+}
+
+impl Options {
+    /// A client's own address: the one that it `named`, or else the source of the route to `server`.
+    pub(crate) fn client_address(&self, named: Option<IpAddr>, server: IpAddr) -> Result<IpAddr> {
+        let own = named
+            .map_or_else(|| route_source(server), Ok)
+            .with_context(|| format!("no route to {server}; check the address, or give -I"))?;
+        ensure!(
+            own.is_ipv4() == server.is_ipv4(),
+            Usage(format!("{own} cannot reach {server}: give two IPv4 or two IPv6 addresses"))
+        );
+        ensure!(
+            own != server || self.backend != BackendName::Roce,
+            Usage(format!("{own} is the server's; give the client another address with -I"))
+        );
+        Ok(own)
+    }
+}
+
+fn route_source(server: IpAddr) -> std::io::Result<IpAddr> {
+    let domain = socket2::Domain::for_address(SocketAddr::new(server, 0));
+    let probe = UdpSocket::from(socket2::Socket::new(domain, socket2::Type::DGRAM, None)?);
+    // This sends nothing.
+    probe.connect((server, keyway::wire::roce::UDP_PORT))?;
+    Ok(probe.local_addr()?.ip())
+}

@@ -1,0 +1,159 @@
+//! The side that measures.
+
+use std::net::SocketAddr;
+
+use anyhow::{Context, Result, bail, ensure};
+use keyway::state::Up;
+use keyway::{Access, Conn, Grant, Offer, Piece, Remote, Work, WorkKind};
+use keyway_platform::{Buf, Host};
+use serde_json::json;
+
+use super::pattern::Pattern;
+use super::plan::{Mode, Plan};
+use super::{latency, throughput};
+use crate::command::Options;
+use crate::command::backend::Program;
+use crate::command::descriptor::Descriptor;
+use crate::command::device::Device;
+use crate::command::endpoint::{Endpoint, Finished};
+
+pub(super) struct Client<'a> {
+    pub(super) options: &'a Options,
+    pub(super) server: SocketAddr,
+    pub(super) plan: Plan,
+}
+
+/// One connection, and how far its messages have got. Its index is the tag of its work.
+pub(super) struct Lane {
+    pub(super) conn: Conn<Up>,
+    memory: Remote,
+    posted: u64,
+    pub(super) completed: u64,
+}
+
+/// The connections of a run, and the messages on them.
+pub(super) struct Traffic {
+    pub(super) plan: Plan,
+    pub(super) pattern: Pattern,
+    pub(super) lanes: Vec<Lane>,
+    /// Where the server writes back to.
+    pub(super) inbox: Grant,
+}
+
+impl Program for Client<'_> {
+    fn run<H: Device>(self, endpoint: &mut Endpoint<H>) -> Result<()> {
+        let plan = self.plan;
+        let pattern = Pattern::new(endpoint, plan.len(), Access::NONE)?;
+        let inbox = endpoint.grant(if plan.latency { plan.len() } else { 1 }, Access::WRITE)?;
+        let mut traffic = Traffic { plan, pattern, lanes: Vec::new(), inbox };
+        let result = self.measure(endpoint, &mut traffic);
+        endpoint.hang_up(traffic.lanes.into_iter().map(|lane| lane.conn), result)
+    }
+}
+
+impl Client<'_> {
+    fn measure<H: Device>(&self, endpoint: &mut Endpoint<H>, traffic: &mut Traffic) -> Result<()> {
+        let Plan { mode, latency, size, qps, .. } = self.plan;
+        (0..qps).try_for_each(|_| traffic.add_lane(endpoint, self.server))?;
+        let (time, percentiles) = if latency {
+            latency::measure(endpoint, traffic).map(|(time, found)| (time, Some(found)))?
+        } else {
+            (throughput::measure(endpoint, traffic)?, None)
+        };
+        let retransmits = endpoint.host.retransmits();
+        traffic.finish(endpoint)?;
+
+        let messages: u64 = traffic.lanes.iter().map(|lane| lane.completed).sum();
+        let rate = messages as f64 / time.as_secs_f64();
+        let gbits = rate * f64::from(size) * 8e-9;
+        let mut text =
+            format!("{} of {size} bytes: {gbits:.3} Gb/s, {rate:.0} messages/s", mode.name());
+        let mut json = json!({
+            "operation": mode.name(), "size": size, "qps": qps, "messages": messages,
+            "seconds": time.as_secs_f64(), "gbit_per_s": gbits, "msgs_per_s": rate,
+            "retransmits": retransmits,
+        });
+        if let Some([p50, p99]) = percentiles {
+            text += &format!(", median {p50:.2} µs, 99th percentile {p99:.2} µs");
+            (json["p50_us"], json["p99_us"]) = (p50.into(), p99.into());
+        }
+        if let Some(count) = retransmits {
+            text += &format!(", {count} packets resent");
+        }
+        self.options.report(text, json)
+    }
+}
+
+impl Traffic {
+    fn add_lane<H: Host>(&mut self, endpoint: &mut Endpoint<H>, server: SocketAddr) -> Result<()> {
+        let qp = endpoint.open(Access::WRITE, self.plan.queue_depth())?;
+        let answer_len = if self.plan.latency { self.plan.len() } else { 1 };
+        endpoint.post_receives(&qp, 1, answer_len, 0)?;
+        let hello = self.plan.encode(Descriptor::of(&self.inbox));
+        let (conn, answer) = endpoint.connect(qp, server, Offer::DEFAULT.private_data(&hello))?;
+        let memory = Descriptor::parse(&answer)?.remote();
+        self.lanes.push(Lane { conn, memory, posted: 0, completed: 0 });
+        Ok(())
+    }
+
+    /// Posts a lane's next message. A READ goes into `spare`, if there is one.
+    #[inline]
+    pub(super) fn post<H: Host>(
+        &mut self,
+        endpoint: &mut Endpoint<H>,
+        tag: u64,
+        spare: Option<Buf<H>>,
+    ) -> Result<()> {
+        let lane = &mut self.lanes[tag as usize];
+        let (qp, number, memory) = (lane.conn.qp(), lane.posted, lane.memory);
+        lane.posted += 1;
+        match self.plan.mode {
+            Mode::Write => {
+                endpoint.post(qp, Work::write(self.pattern.piece(number), memory).tag(tag))
+            }
+            Mode::Send => endpoint.post(qp, Work::send(self.pattern.piece(number)).tag(tag)),
+            Mode::Atomic => endpoint.post(qp, Work::fetch_add(memory, 1).tag(tag)),
+            Mode::Read => {
+                let into = spare.map_or_else(|| endpoint.host.alloc(self.plan.len()), Ok)?;
+                let from = memory.plus(Pattern::offset(number) as u64);
+                endpoint.post(qp, Work::read(into, from).tag(tag))
+            }
+        }
+    }
+
+    /// Counts a message and checks what it brought. Returns its buffer, if it had one.
+    #[inline]
+    pub(super) fn complete<H: Host>(&mut self, finished: Finished<H>) -> Result<Option<Buf<H>>> {
+        let lane = &mut self.lanes[finished.tag as usize];
+        let number = lane.completed;
+        lane.completed += 1;
+        match finished.kind {
+            WorkKind::Read => {
+                let buffer = finished.into_buffer()?;
+                self.pattern.verify(number, &buffer)?;
+                return Ok(Some(buffer));
+            }
+            WorkKind::Atomic => {
+                let found = finished.outcome.original;
+                ensure!(found == Some(number), "fetch-add {number} found {found:?}");
+            }
+            WorkKind::Recv => bail!("the server spoke out of turn"),
+            _ => {}
+        }
+        Ok(None)
+    }
+
+    /// Reads back each lane's last WRITE, and has the server confirm that all it got was right.
+    fn finish<H: Host>(&self, endpoint: &mut Endpoint<H>) -> Result<()> {
+        for lane in &self.lanes {
+            if let (Mode::Write, Some(last)) = (self.plan.mode, lane.completed.checked_sub(1)) {
+                let into = endpoint.host.alloc(self.plan.len())?;
+                endpoint.post(lane.conn.qp(), Work::read(into, lane.memory))?;
+                self.pattern.verify(last, &endpoint.next_of(WorkKind::Read)?.into_buffer()?)?;
+            }
+            endpoint.post(lane.conn.qp(), Work::send(Piece::empty()))?;
+            endpoint.next_of(WorkKind::Recv).context("the server did not confirm the data")?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,87 @@
+//! Sends one message at a time.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use keyway::{Grant, Work, WorkKind};
+use keyway_platform::Host;
+
+use super::client::Traffic;
+use super::pattern::Pattern;
+use super::plan::Mode;
+use crate::command::endpoint::{Endpoint, check_patience};
+use crate::command::output::Timer;
+
+/// Later messages are counted but not timed, so that a long run's memory is bounded.
+const MAX_SAMPLES: usize = 1 << 24;
+
+/// Returns how long the run took, and the median and 99th percentile in microseconds.
+///
+/// The server sends each WRITE and SEND back, so those count half a round trip.
+pub(super) fn measure<H: Host>(
+    endpoint: &mut Endpoint<H>,
+    traffic: &mut Traffic,
+) -> Result<(Duration, [f64; 2])> {
+    let legs = if matches!(traffic.plan.mode, Mode::Write | Mode::Send) { 2.0 } else { 1.0 };
+    let (mut samples, mut spare) = (Vec::new(), None);
+    let mut scratch = vec![0; traffic.plan.len()];
+    let timer = Timer::start(traffic.plan.time)?;
+    let mut started = Instant::now();
+    for number in 0.. {
+        traffic.post(endpoint, 0, spare.take())?;
+        let mut answered = matches!(traffic.plan.mode, Mode::Read | Mode::Atomic);
+        while !answered || traffic.lanes[0].completed <= number {
+            // A WRITE's arrival wakes nobody.
+            let spin = traffic.plan.mode == Mode::Write;
+            endpoint.wait_up_to(if spin { Duration::ZERO } else { Duration::MAX })?;
+            while let Some(finished) = endpoint.poll()? {
+                if finished.kind == WorkKind::Recv {
+                    let answer = finished.into_buffer()?;
+                    traffic.pattern.verify(number, &answer)?;
+                    endpoint.post(traffic.lanes[0].conn.qp(), Work::recv(answer))?;
+                    answered = true;
+                } else {
+                    spare = traffic.complete(finished)?;
+                }
+            }
+            answered = answered
+                || spin
+                    && has_landed(
+                        endpoint,
+                        &traffic.inbox,
+                        &traffic.pattern,
+                        number,
+                        &mut scratch,
+                    )?;
+            check_patience(started)?;
+        }
+        let ended = Instant::now();
+        if samples.len() < MAX_SAMPLES {
+            samples.push((ended - started).as_secs_f32());
+        }
+        started = ended;
+        if !timer.is_running(ended) {
+            break;
+        }
+    }
+    let time = timer.elapsed();
+    samples.sort_unstable_by(f32::total_cmp);
+    Ok((time, [50, 99].map(|rank| f64::from(samples[samples.len() * rank / 100]) * 1e6 / legs)))
+}
+
+/// Whether the peer has written this message to `inbox`. Its last byte tells, and then all are checked.
+pub(super) fn has_landed<H: Host>(
+    endpoint: &mut Endpoint<H>,
+    inbox: &Grant,
+    pattern: &Pattern,
+    number: u64,
+    scratch: &mut [u8],
+) -> Result<bool> {
+    let mut last = [0];
+    endpoint.nic().copy_out(inbox, inbox.size() - 1, &mut last)?;
+    if !pattern.message(number).ends_with(&last) {
+        return Ok(false);
+    }
+    endpoint.nic().copy_out(inbox, 0, scratch)?;
+    pattern.verify(number, scratch).map(|()| true)
+}

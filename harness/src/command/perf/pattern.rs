@@ -1,0 +1,48 @@
+//! The bytes of each message, which both sides know.
+
+use anyhow::{Result, ensure};
+use keyway::{Access, Buffer, Grant, Piece, ReadOnly};
+use keyway_platform::Host;
+
+use crate::command::endpoint::Endpoint;
+
+/// A prime, so that bytes in the wrong place, or from the wrong message, show.
+const PERIOD: usize = 251;
+
+/// A repeating sequence without zeros. Each message starts one byte further into it.
+pub(super) struct Pattern {
+    bytes: Vec<u8>,
+    message_len: usize,
+    pub(super) region: Grant,
+}
+
+impl Pattern {
+    pub(super) fn new<H: Host>(
+        endpoint: &mut Endpoint<H>,
+        message_len: usize,
+        access: Access,
+    ) -> Result<Self> {
+        let bytes: Vec<u8> = (1..=PERIOD as u8).cycle().take(message_len + PERIOD).collect();
+        let region = endpoint.grant(bytes.len(), access)?;
+        endpoint.nic().copy_in(&region, 0, &bytes)?;
+        Ok(Self { bytes, message_len, region })
+    }
+
+    pub(super) fn offset(number: u64) -> usize {
+        (number % PERIOD as u64) as usize
+    }
+
+    pub(super) fn piece<M: Buffer>(&self, number: u64) -> Piece<M, ReadOnly> {
+        let start = Self::offset(number);
+        Piece::region(&self.region, start..start + self.message_len)
+    }
+
+    pub(super) fn message(&self, number: u64) -> &[u8] {
+        &self.bytes[Self::offset(number)..][..self.message_len]
+    }
+
+    pub(super) fn verify(&self, number: u64, bytes: &[u8]) -> Result<()> {
+        ensure!(bytes == self.message(number), "message {number} has the wrong bytes");
+        Ok(())
+    }
+}

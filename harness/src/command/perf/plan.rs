@@ -1,0 +1,105 @@
+//! What a client is about to do, which it tells the server as it connects.
+
+use std::time::Duration;
+
+use zerocopy::network_endian::U32;
+use zerocopy::{Immutable, IntoBytes, TryFromBytes};
+
+use crate::command::descriptor::Descriptor;
+
+pub(super) const MAX_QPS: u32 = 16384;
+/// The most messages in flight, unless there are more connections than that.
+pub(super) const MAX_DEPTH: u32 = 512;
+const BYTES_IN_FLIGHT: u32 = 512 << 10;
+const MAX_MEMORY: u64 = 1 << 30;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable)]
+#[repr(u8)]
+pub(super) enum Mode {
+    Write,
+    Read,
+    Send,
+    Atomic,
+}
+
+impl Mode {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Write => "write",
+            Self::Read => "read",
+            Self::Send => "send",
+            Self::Atomic => "atomic",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Plan {
+    pub(super) mode: Mode,
+    pub(super) latency: bool,
+    pub(super) size: u32,
+    pub(super) qps: u32,
+    pub(super) time: Duration,
+}
+
+#[derive(TryFromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Encoded {
+    magic: [u8; 4],
+    mode: Mode,
+    latency: bool,
+    size: U32,
+    qps: U32,
+    millis: U32,
+    /// Where the server writes back to, when WRITE's latency is measured.
+    inbox: Descriptor,
+}
+
+const MAGIC: [u8; 4] = *b"kwp1";
+
+impl Plan {
+    pub(super) fn check(&self) -> Result<(), &'static str> {
+        if self.size == 0 || !(1..=MAX_QPS).contains(&self.qps) {
+            Err("--size or --qps is out of range")
+        } else if self.latency && self.qps > 1 {
+            Err("--latency uses one connection; leave --qps out")
+        } else if u64::from(self.size) * u64::from(self.qps) > MAX_MEMORY {
+            Err("--size times --qps may be at most 1 GiB")
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.size as usize
+    }
+
+    /// The messages that each connection keeps in flight.
+    pub(super) fn depth(&self) -> u32 {
+        let all = if self.latency { 1 } else { (BYTES_IN_FLIGHT / self.size).clamp(2, MAX_DEPTH) };
+        (all / self.qps).max(1)
+    }
+
+    /// The depth of each queue, which leaves room for completions that lag behind.
+    pub(super) fn queue_depth(&self) -> u32 {
+        if self.latency { MAX_DEPTH } else { 2 * self.depth() }
+    }
+
+    pub(super) fn encode(&self, inbox: Descriptor) -> Vec<u8> {
+        let Self { mode, latency, size, qps, time } = *self;
+        let millis = u32::try_from(time.as_millis()).unwrap_or(u32::MAX).into();
+        let (size, qps) = (size.into(), qps.into());
+        Encoded { magic: MAGIC, mode, latency, size, qps, millis, inbox }.as_bytes().to_vec()
+    }
+
+    pub(super) fn decode(bytes: &[u8]) -> Result<(Self, Descriptor), &'static str> {
+        let Ok((Encoded { magic: MAGIC, mode, latency, size, qps, millis, inbox }, _)) =
+            Encoded::try_read_from_prefix(bytes)
+        else {
+            return Err("it serves only `keyway perf`");
+        };
+        let time = Duration::from_millis(millis.get().into());
+        let plan = Self { mode, latency, size: size.get(), qps: qps.get(), time };
+        plan.check().map(|()| (plan, inbox))
+    }
+}

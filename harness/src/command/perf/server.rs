@@ -1,0 +1,138 @@
+//! The side that lends memory, and checks what is sent to it.
+
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use keyway::state::Up;
+use keyway::{Access, Conn, Grant, Listener, Offer, Piece, Request, Work, WorkKind};
+use keyway_platform::Host;
+
+use super::latency::has_landed;
+use super::pattern::Pattern;
+use super::plan::{Mode, Plan};
+use crate::command::backend::Program;
+use crate::command::descriptor::Descriptor;
+use crate::command::device::Device;
+use crate::command::endpoint::{Endpoint, Finished, check_patience, is_goodbye};
+
+pub(super) struct Server {
+    pub(super) address: SocketAddr,
+}
+
+/// One client's run.
+struct Visit {
+    client: SocketAddr,
+    plan: Plan,
+    pattern: Pattern,
+    /// A slot for each connection's WRITEs or atomics.
+    target: Grant,
+    client_inbox: Descriptor,
+    /// The connections, each with the number of its next message. The index is its receives' tag.
+    lanes: Vec<(Conn<Up>, u64)>,
+    /// The connections on which the client has said that it has finished.
+    confirmed: u32,
+}
+
+impl Program for Server {
+    fn run<H: Device>(self, endpoint: &mut Endpoint<H>) -> Result<()> {
+        let listener = endpoint.listen(self.address)?;
+        eprintln!("listening on {}", listener.address());
+        let (request, plan, client_inbox) = loop {
+            let Some(request) = endpoint.nic().incoming(&listener) else {
+                endpoint.wait()?;
+                continue;
+            };
+            match Plan::decode(endpoint.nic().private_data(&request)) {
+                Ok((plan, inbox)) => break (request, plan, inbox),
+                Err(why) => endpoint.reject(request, why)?,
+            }
+        };
+
+        let client = request.terms().peer;
+        let pattern = Pattern::new(endpoint, plan.len(), Access::READ)?;
+        let slots = if matches!(plan.mode, Mode::Write | Mode::Atomic) { plan.qps } else { 1 };
+        let target = endpoint.grant(plan.len() * slots as usize, Access::ALL)?;
+        let mut visit =
+            Visit { client, plan, pattern, target, client_inbox, lanes: Vec::new(), confirmed: 0 };
+        let result = match visit.serve(endpoint, &listener, request) {
+            Err(end) if is_goodbye(&end) && visit.confirmed == plan.qps => Ok(()),
+            other => other.with_context(|| format!("the run of {client} did not finish")),
+        };
+        endpoint.hang_up(visit.lanes.into_iter().map(|(conn, _)| conn), result)
+    }
+}
+
+impl Visit {
+    /// Goes on until a connection ends.
+    fn serve<H: Host>(
+        &mut self,
+        endpoint: &mut Endpoint<H>,
+        listener: &Listener,
+        first: Request,
+    ) -> Result<()> {
+        let echoes_writes = self.plan.latency && self.plan.mode == Mode::Write;
+        let mut scratch = vec![0; if echoes_writes { self.plan.len() } else { 0 }];
+        let mut first = Some(first);
+        // One-sided work raises nothing here, so silence means something only after the run's end.
+        let mut due = Instant::now();
+        loop {
+            while let Some(request) = first.take().or_else(|| endpoint.nic().incoming(listener)) {
+                self.admit(endpoint, request)?;
+                due = Instant::now() + self.plan.time;
+            }
+            while let Some(finished) = endpoint.poll()? {
+                if finished.kind == WorkKind::Recv {
+                    self.receive(endpoint, finished)?;
+                }
+            }
+            if let (true, [(conn, number)]) = (echoes_writes, &mut self.lanes[..])
+                && has_landed(endpoint, &self.target, &self.pattern, *number, &mut scratch)?
+            {
+                let echo = Work::write(self.pattern.piece(*number), self.client_inbox.remote());
+                endpoint.post(conn.qp(), echo)?;
+                *number += 1;
+            }
+            check_patience(due)?;
+            endpoint.wait_up_to(if echoes_writes { Duration::ZERO } else { Duration::MAX })?;
+        }
+    }
+
+    fn admit<H: Host>(&mut self, endpoint: &mut Endpoint<H>, request: Request) -> Result<()> {
+        let lane = self.lanes.len();
+        let is_ours = request.terms().peer.ip() == self.client.ip()
+            && Plan::decode(endpoint.nic().private_data(&request))
+                == Ok((self.plan, self.client_inbox));
+        if !is_ours || lane == self.plan.qps as usize {
+            return endpoint.reject(request, "it is busy with another client");
+        }
+        let qp = endpoint.open(Access::ALL, self.plan.queue_depth())?;
+        let (memory, receives, receive_len) = match self.plan.mode {
+            Mode::Read => (Descriptor::of(&self.pattern.region), 1, 1),
+            Mode::Send => (Descriptor::default(), 2 * self.plan.depth(), self.plan.len()),
+            _ => (Descriptor::part(&self.target, lane * self.plan.len(), self.plan.len()), 1, 1),
+        };
+        endpoint.post_receives(&qp, receives, receive_len, lane as u64)?;
+        let conn = endpoint.accept(request, qp, Offer::DEFAULT.private_data(&memory.to_bytes()))?;
+        self.lanes.push((conn, 0));
+        Ok(())
+    }
+
+    /// An empty message ends a connection's run. The empty answer says that all was right.
+    fn receive<H: Host>(&mut self, endpoint: &mut Endpoint<H>, message: Finished<H>) -> Result<()> {
+        let (tag, len) = (message.tag, message.outcome.len);
+        let (conn, number) = &mut self.lanes[tag as usize];
+        let buffer = message.into_buffer()?;
+        if len == 0 {
+            self.confirmed += 1;
+            return endpoint.post(conn.qp(), Work::send(Piece::empty()));
+        }
+        self.pattern.verify(*number, &buffer[..len])?;
+        endpoint.post(conn.qp(), Work::recv(buffer).tag(tag))?;
+        if self.plan.latency {
+            endpoint.post(conn.qp(), Work::send(self.pattern.piece(*number)))?;
+        }
+        *number += 1;
+        Ok(())
+    }
+}

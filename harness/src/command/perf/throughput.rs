@@ -1,0 +1,37 @@
+//! Keeps every connection busy.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use keyway_platform::Host;
+
+use super::client::Traffic;
+use crate::command::endpoint::Endpoint;
+use crate::command::output::Timer;
+
+/// Returns the time from the first post to the last completion.
+pub(super) fn measure<H: Host>(
+    endpoint: &mut Endpoint<H>,
+    traffic: &mut Traffic,
+) -> Result<Duration> {
+    let (lanes, depth) = (u64::from(traffic.plan.qps), u64::from(traffic.plan.depth()));
+    let timer = Timer::start(traffic.plan.time)?;
+    let mut in_flight = lanes * depth;
+    for message in 0..in_flight {
+        traffic.post(endpoint, message % lanes, None)?;
+    }
+    while in_flight > 0 {
+        endpoint.wait()?;
+        let running = timer.is_running(Instant::now());
+        while let Some(finished) = endpoint.poll()? {
+            let lane = finished.tag;
+            let spare = traffic.complete(finished)?;
+            if running {
+                traffic.post(endpoint, lane, spare)?;
+            } else {
+                in_flight -= 1;
+            }
+        }
+    }
+    Ok(timer.elapsed())
+}

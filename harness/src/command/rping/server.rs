@@ -1,0 +1,241 @@
+//! The half that answers pings, for several clients at once.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::time::Instant;
+
+use anyhow::{Context, Result, bail, ensure};
+use keyway::state::{Pending, Up};
+use keyway::{
+    Access, CloseReason, Conn, Done, Failure, Inline, Listener, Piece, QpId, Refused, Request,
+    Step, Work, WorkKind,
+};
+use keyway_platform::Buf;
+use serde_json::json;
+
+use super::{Args, MAX_SIZE, OFFER, QUEUE_DEPTH, show, until_nul};
+use crate::command::backend::Program;
+use crate::command::descriptor::Descriptor;
+use crate::command::device::Device;
+use crate::command::endpoint::{Endpoint, Finished, check_patience, ending, is_goodbye};
+use crate::command::{Options, interrupt};
+
+pub(super) const MAX_CLIENTS: u32 = 256;
+
+pub(super) struct Server<'a> {
+    pub(super) options: &'a Options,
+    pub(super) args: &'a Args,
+}
+
+/// The clients that are being served.
+struct Clients<H: Device> {
+    pending: Vec<(Conn<Pending>, SocketAddr)>,
+    sessions: HashMap<QpId, Session<H>>,
+    /// Completions that overtook the end of their handshake.
+    early: Vec<Done<Buf<H>>>,
+    admitted: u64,
+}
+
+impl Program for Server<'_> {
+    fn run<H: Device>(self, endpoint: &mut Endpoint<H>) -> Result<()> {
+        let listener = endpoint.listen(self.args.server_address())?;
+        eprintln!("listening on {}", listener.address());
+        let mut clients = Clients {
+            pending: Vec::new(),
+            sessions: HashMap::new(),
+            early: Vec::new(),
+            admitted: 0,
+        };
+        let result = interrupt::as_the_end(self.serve(endpoint, &listener, &mut clients));
+        for (conn, _) in clients.pending {
+            endpoint.nic().discard(conn).map_err(Refused::give_up)?;
+        }
+        endpoint.hang_up(clients.sessions.into_values().map(|session| session.conn), result)
+    }
+}
+
+impl Server<'_> {
+    fn serve<H: Device>(
+        &self,
+        endpoint: &mut Endpoint<H>,
+        listener: &Listener,
+        clients: &mut Clients<H>,
+    ) -> Result<()> {
+        loop {
+            while let Some(request) = endpoint.nic().incoming(listener) {
+                self.admit(endpoint, request, clients)?;
+            }
+            for (conn, peer) in std::mem::take(&mut clients.pending) {
+                self.advance(endpoint, conn, peer, clients)?;
+            }
+            self.deliver(endpoint, clients);
+
+            let ended = clients.sessions.extract_if(|_, session| session.has_ended());
+            for (_, Session { conn, peer, pings, status, .. }) in ended.collect::<Vec<_>>() {
+                let status =
+                    status.or_else(|error| if is_goodbye(&error) { Ok(()) } else { Err(error) });
+                let status = status.with_context(|| format!("{peer}, after {pings} pings"));
+                let status = status.and_then(|()| self.report(peer, pings));
+                if !self.args.persistent {
+                    return endpoint.hang_up([conn], status);
+                }
+                endpoint.nic().discard(conn).map_err(Refused::give_up)?;
+                self.tolerate(status)?;
+            }
+            endpoint.wait()?;
+        }
+    }
+
+    fn admit<H: Device>(
+        &self,
+        endpoint: &mut Endpoint<H>,
+        request: Request,
+        clients: &mut Clients<H>,
+    ) -> Result<()> {
+        if clients.admitted > 0 && !self.args.persistent {
+            return endpoint.reject(request, "it serves one client; start it with -P");
+        }
+        let Ok(qp) = endpoint.open(Access::NONE, QUEUE_DEPTH) else {
+            return endpoint.reject(request, "it has too many clients; try again later");
+        };
+        let peer = request.terms().peer;
+        endpoint.post_receives(&qp, 1, Descriptor::LEN, 0)?;
+        match endpoint.nic().accept(request, qp, &OFFER) {
+            Ok(conn) => clients.pending.push((conn, peer)),
+            Err(Refused { why, back: (request, qp) }) => {
+                endpoint.nic().discard(qp).map_err(Refused::give_up)?;
+                return endpoint.reject(request, &why.to_string());
+            }
+        }
+        clients.admitted += 1;
+        Ok(())
+    }
+
+    fn advance<H: Device>(
+        &self,
+        endpoint: &mut Endpoint<H>,
+        conn: Conn<Pending>,
+        peer: SocketAddr,
+        clients: &mut Clients<H>,
+    ) -> Result<()> {
+        match endpoint.nic().advance(conn) {
+            Step::Wait(conn) => clients.pending.push((conn, peer)),
+            Step::Up(conn) => {
+                let text = Some(endpoint.host.alloc(MAX_SIZE)?);
+                let (heard, status) = (Instant::now(), Ok(()));
+                let session = Session { conn, peer, text, text_len: None, pings: 0, heard, status };
+                clients.sessions.insert(session.conn.id(), session);
+            }
+            Step::Down(conn) => {
+                let reason = conn.reason();
+                endpoint.nic().discard(conn).map_err(Refused::give_up)?;
+                self.tolerate(Err(reason).with_context(|| format!("cannot accept {peer}")))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Hands each completion and event to its session.
+    fn deliver<H: Device>(&self, endpoint: &mut Endpoint<H>, clients: &mut Clients<H>) {
+        let mut early = std::mem::take(&mut clients.early).into_iter();
+        while let Some(done) = early.next().or_else(|| endpoint.host.nic().poll(&endpoint.cq)) {
+            match clients.sessions.get_mut(&done.qp) {
+                Some(session) if session.status.is_ok() => {
+                    session.status = session.take(self, endpoint, done);
+                }
+                None if clients.pending.iter().any(|(conn, _)| conn.id() == done.qp) => {
+                    clients.early.push(done);
+                }
+                _ => {}
+            }
+        }
+        let events = std::iter::from_fn(|| endpoint.host.nic().poll_event(&endpoint.cq));
+        for (qp, reason) in events.filter_map(ending) {
+            if let Some(session) = clients.sessions.get_mut(&qp).filter(|it| it.status.is_ok()) {
+                session.status = Err(reason.into());
+            }
+        }
+    }
+
+    /// One client's failure does not end a persistent server.
+    fn tolerate(&self, status: Result<()>) -> Result<()> {
+        match status {
+            Err(error) if self.args.persistent => eprintln!("error: {error:#}"),
+            _ => status?,
+        }
+        Ok(())
+    }
+
+    fn report(&self, peer: SocketAddr, pings: u64) -> Result<()> {
+        let json = json!({ "peer": peer.to_string(), "pings": pings });
+        self.options.report(format_args!("{pings} pings from {peer}"), json)
+    }
+}
+
+/// One client that is connected.
+struct Session<H: Device> {
+    conn: Conn<Up>,
+    peer: SocketAddr,
+    /// Absent while a READ or a WRITE has it.
+    text: Option<Buf<H>>,
+    /// The bytes to write back, from when they have been read until they are written.
+    text_len: Option<usize>,
+    pings: u64,
+    heard: Instant,
+    /// An error once the session is over, even if only by a goodbye.
+    status: Result<()>,
+}
+
+impl<H: Device> Session<H> {
+    fn has_ended(&mut self) -> bool {
+        if self.status.is_ok() {
+            self.status = check_patience(self.heard);
+        }
+        self.status.is_err()
+    }
+
+    fn take(
+        &mut self,
+        server: &Server<'_>,
+        endpoint: &mut Endpoint<H>,
+        done: Done<Buf<H>>,
+    ) -> Result<()> {
+        self.heard = Instant::now();
+        let finished = match Finished::<H>::new(done) {
+            Err(Failure::Flushed) => return Ok(()),
+            other => other.map_err(CloseReason::Failed)?,
+        };
+        let (kind, len) = (finished.kind, finished.outcome.len);
+        if kind == WorkKind::Send {
+            return Ok(());
+        }
+        let buffer = finished.into_buffer()?;
+        match kind {
+            WorkKind::Recv => {
+                let descriptor = Descriptor::parse(&buffer[..len])?;
+                endpoint.post(self.conn.qp(), Work::recv(buffer))?;
+                return self.move_text(endpoint, descriptor);
+            }
+            WorkKind::Read => {
+                if server.args.verbose {
+                    show(server.options, "server ping data", &buffer[..len])?;
+                }
+                self.text_len = Some(len.min(until_nul(&buffer[..len]).len() + 1));
+            }
+            _ => self.pings += 1,
+        }
+        self.text = Some(buffer);
+        endpoint.post(self.conn.qp(), Work::send(Inline::new(&[0; Descriptor::LEN])))
+    }
+
+    /// Reads the text from the client's memory, or writes it back there.
+    fn move_text(&mut self, endpoint: &mut Endpoint<H>, memory: Descriptor) -> Result<()> {
+        let Some(text) = self.text.take() else { bail!("the client spoke out of turn") };
+        let (qp, size) = (self.conn.qp(), memory.size());
+        ensure!(size <= MAX_SIZE, "a ping of {size} bytes is more than rping's {MAX_SIZE}");
+        match self.text_len.take() {
+            None => endpoint.post(qp, Work::read(Piece::part(text, ..size), memory.remote())),
+            Some(len) => endpoint.post(qp, Work::write(Piece::part(text, ..len), memory.remote())),
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! The `keyway` command.
+
+mod command;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use keyway_harness::decode;
+
+use command::{Options, Usage, demo, perf, pingpong, rping};
+
+/// RDMA without RDMA hardware: try it, test it against stock peers, and measure it.
+#[derive(Parser)]
+#[command(name = "keyway", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Connect two endpoints on loopback and run every operation, verifying each byte
+    Demo(demo::Args),
+    /// Be either half of rdma-core's rping
+    Rping(rping::Args),
+    /// Be either half of ibv_rc_pingpong, ibv_uc_pingpong or ibv_ud_pingpong
+    Pingpong(pingpong::Args),
+    /// Measure throughput or latency
+    #[command(subcommand)]
+    Perf(perf::Args),
+    /// Explain a packet capture
+    Decode(decode::Args),
+}
+
+fn run(Cli { command, options }: Cli) -> anyhow::Result<()> {
+    match command {
+        Command::Demo(args) => demo::run(&options, &args),
+        Command::Rping(args) => rping::run(&options, &args),
+        Command::Pingpong(args) => pingpong::run(&options, &args),
+        Command::Perf(args) => perf::run(&options, &args),
+        Command::Decode(args) => decode::run(&args, options.json),
+    }
+}
+
+fn main() -> ExitCode {
+    let Err(error) = run(Cli::parse()) else { return ExitCode::SUCCESS };
+    eprintln!("error: {error:#}");
+    if error.is::<Usage>() { ExitCode::from(2) } else { ExitCode::FAILURE }
+}
