@@ -11,6 +11,9 @@ use crate::sealed::Sealed;
 /// A kind of work.
 pub trait Kind: Sealed {}
 
+/// The kinds that go on the receive queue: only [`Recv`].
+pub trait Inbound: Kind {}
+
 /// The kinds that go on the send queue: all but [`Recv`].
 #[diagnostic::on_unimplemented(message = "`{Self}` work does not go on the send queue")]
 pub trait Outbound: Kind {}
@@ -35,7 +38,7 @@ macro_rules! kinds {
 
 kinds! {
     /// Waits for a message.
-    Recv: Kind;
+    Recv: Kind, Inbound;
     /// Sends a message to the peer's next receive.
     Send: Kind, Outbound, Notifying, WithImmediate;
     /// Sends a message, and closes one of the peer's windows.

@@ -94,7 +94,14 @@ pub struct Inline {
 }
 
 impl Inline {
-    /// A copy of `bytes`. Too long an array does not compile.
+    /// A copy of `bytes`. Too long an array does not compile:
+    ///
+    /// ```compile_fail,E0080
+    /// keyway::Inline::new(&[0; 65]);
+    /// ```
+    /// ```
+    /// assert_eq!(keyway::Inline::new(&[7; 64]).as_bytes(), [7; 64]);
+    /// ```
     #[inline]
     pub fn new<const N: usize>(bytes: &[u8; N]) -> Self {
         const { assert!(N <= MAX_INLINE, "inline data is at most 64 bytes") };

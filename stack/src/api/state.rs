@@ -14,7 +14,7 @@
 //! }
 //! ```
 
-use super::op::{Kind, Outbound, Recv};
+use super::op::{Inbound, Kind};
 use crate::CloseReason;
 use crate::sealed::Sealed;
 
@@ -102,14 +102,13 @@ impl Receiving for Sqd {}
     note = "receives can be posted from `Init` on; everything else needs `Rts`, or a `Conn<Up>`"
 )]
 pub trait Takes<K: Kind>: Sealed {}
-impl Takes<Recv> for Init {}
-impl Takes<Recv> for Rtr {}
-impl Takes<Recv> for Rts {}
-impl Takes<Recv> for Sqd {}
+// With `Takes<Recv>` as the only choice, the compiler would blame the work and not the state.
 #[diagnostic::do_not_recommend]
-impl<K: Outbound> Takes<K> for Rts {}
+impl<K: Inbound> Takes<K> for Init {}
 #[diagnostic::do_not_recommend]
-impl<K: Outbound> Takes<K> for Sqd {}
+impl<K: Inbound> Takes<K> for Rtr {}
+impl<K: Kind> Takes<K> for Rts {}
+impl<K: Kind> Takes<K> for Sqd {}
 
 /// A connection's state, and the state in which it lends its queue pair.
 pub trait ConnState: Sealed {

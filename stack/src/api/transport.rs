@@ -107,14 +107,18 @@ impl Carries<op::Datagram> for Ud {}
             `Marking`, `Recovery` and `Depths` only in `Sqd`"
 )]
 pub trait Adjustable<T: Transport, S: Sealed>: Into<Change> + Sealed {}
+#[diagnostic::do_not_recommend]
 impl<T: Connected> Adjustable<T, Init> for Access {}
+#[diagnostic::do_not_recommend]
 impl<T: Connected> Adjustable<T, Rts> for Access {}
+#[diagnostic::do_not_recommend]
 impl<T: Connected> Adjustable<T, Sqd> for Access {}
 impl Adjustable<Ud, Init> for QKey {}
 impl Adjustable<Ud, Rts> for QKey {}
 impl Adjustable<Ud, Sqd> for QKey {}
 impl Adjustable<Rc, Rts> for RnrDelay {}
 impl Adjustable<Rc, Sqd> for RnrDelay {}
+#[diagnostic::do_not_recommend]
 impl<T: Connected> Adjustable<T, Sqd> for Marking {}
 impl Adjustable<Rc, Sqd> for Recovery {}
 impl Adjustable<Rc, Sqd> for Depths {}
