@@ -13,6 +13,11 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufWriter, IsTerminal, Read, Write};
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use signal_hook::consts::SIGINT;
+use signal_hook::flag;
 
 use capture::{Capture, Frame, Step};
 pub use line::Format;
@@ -52,6 +57,7 @@ pub fn run(args: &Args, json: bool) -> anyhow::Result<()> {
     } else if io::stdin().is_terminal() {
         anyhow::bail!("standard input is a terminal: pipe a capture in, or name a file");
     } else {
+        outlive_one_interrupt()?;
         ("standard input".into(), explain(io::stdin().lock(), output, format))
     };
     match outcome {
@@ -66,6 +72,14 @@ pub fn run(args: &Args, json: bool) -> anyhow::Result<()> {
         Err(Error::Write(error)) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         Err(error) => Err(anyhow::Error::new(error).context(name)),
     }
+}
+
+/// Ctrl-C reaches a whole pipeline. It ends the program that feeds this one, and the summary is
+/// still to be written then. A second Ctrl-C ends this one too.
+fn outlive_one_interrupt() -> io::Result<()> {
+    let raised = Arc::new(AtomicBool::new(false));
+    flag::register_conditional_default(SIGINT, Arc::clone(&raised))?;
+    flag::register(SIGINT, raised).map(drop)
 }
 
 /// Explains the capture in `input` as it arrives, and returns the warnings.

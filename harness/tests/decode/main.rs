@@ -1,5 +1,6 @@
 //! `keyway decode`, on captures of Linux peers and on variants of them that the tests build.
 
+mod command;
 mod containers;
 mod icrc;
 mod links;

@@ -6,6 +6,7 @@
 use etherparse::{IpNumber, UdpHeader};
 use keyway::Mtu;
 use keyway::wire::roce::{Bth, Envelope, ICRC_LEN, MAX_OVERHEAD, Packet, UDP_PORT};
+use keyway_platform::crc32;
 
 use super::transport;
 use crate::decode::network::Ip;
@@ -160,10 +161,4 @@ impl<'a> Datagram<'a> {
 fn confirm(pieces: &[Piece], size: usize) -> bool {
     let all_parse = || pieces.iter().all(|piece| Packet::parse_front(piece.bytes).is_ok());
     pieces.iter().any(|piece| piece.icrc == Icrc::Ok && (piece.len == size || all_parse()))
-}
-
-fn crc32(crc: u32, bytes: &[u8]) -> u32 {
-    let mut hasher = crc32fast::Hasher::new_with_initial(crc);
-    hasher.update(bytes);
-    hasher.finalize()
 }
