@@ -1,3 +1,7 @@
 //! The simulator and test programs behind the `keyway` command.
 
 pub mod decode;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+struct Readme;

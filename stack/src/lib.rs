@@ -1,4 +1,36 @@
-//! An RDMA stack for firmware and hosts.
+//! An RDMA stack, small enough for firmware, in which an illegal queue-pair or connection transition
+//! does not compile.
+//!
+//! It is `no_std`, never allocates, has no `unsafe` and does no I/O. `keyway-platform` runs it on a
+//! host, and on verbs devices.
+//!
+//! Everything goes through a [`Nic`], which wraps a [`Backend`] such as the [`roce`] engine. Queue
+//! pairs ([`Qp`]) and connections ([`Conn`]) are move-only tokens whose [`state`] is a type.
+//! Posting [`Work`] moves its buffers into the NIC, and its completion ([`Done`]) brings them back.
+//!
+//! ```
+//! use keyway::state::Up;
+//! use keyway::{Backend, Conn, Cq, Error, Nic, Piece, Refused, Work, WorkKind};
+//!
+//! /// Sends each message back, then receives into its buffer again. It runs on any backend.
+//! fn echo<B: Backend>(nic: &mut Nic<B>, cq: &Cq, conn: &Conn<Up>) -> Result<(), Error> {
+//!     while let Some(mut done) = nic.poll(cq) {
+//!         // A failure means that the connection has ended, which an event reports.
+//!         let (Ok(outcome), Some(buffer)) = (done.result, done.buffers.next()) else { continue };
+//!         match done.kind {
+//!             WorkKind::Recv => {
+//!                 let reply = Work::send(Piece::part(buffer, ..outcome.len));
+//!                 nic.post(conn.qp(), reply).map_err(Refused::give_up)?
+//!             }
+//!             _ => nic.post(conn.qp(), Work::recv(buffer)).map_err(Refused::give_up)?,
+//!         }
+//!     }
+//!     Ok(())
+//! }
+//! ```
+//!
+//! RC and its connection manager are always there. Every other protocol is a cargo feature, as is
+//! logging through `defmt` or `log`.
 #![no_std]
 #![forbid(unsafe_code)]
 #![cfg_attr(
