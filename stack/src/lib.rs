@@ -53,6 +53,8 @@
 extern crate std;
 
 mod api;
+#[cfg(feature = "ethernet")]
+pub mod ethernet;
 mod log;
 pub mod roce;
 mod soft;

@@ -5,8 +5,8 @@ use core::fmt;
 use crate::wire::Malformed;
 
 macro_rules! drop_reasons {
-    ($($name:ident: $words:literal,)*) => {
-        /// Why a packet that reached the engine did not do what it asked.
+    ($(#[$doc:meta])* $($name:ident: $words:literal,)*) => {
+        $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         #[cfg_attr(feature = "defmt", derive(defmt::Format))]
         #[non_exhaustive]
@@ -27,8 +27,11 @@ macro_rules! drop_reasons {
         }
     };
 }
+#[cfg(feature = "ethernet")]
+pub(crate) use drop_reasons;
 
 drop_reasons! {
+    /// Why a packet that reached the engine did not do what it asked.
     WrongDestination: "it is addressed to another host",
     WrongSource: "it comes from an address that is not the peer's",
     Malformed: "its lengths or fields are impossible",
@@ -111,6 +114,6 @@ impl Counters {
 }
 
 #[inline]
-pub(super) fn bump(counter: &mut u64) {
+pub(crate) fn bump(counter: &mut u64) {
     *counter = counter.wrapping_add(1);
 }

@@ -70,23 +70,33 @@ impl<S: Storage, R: Rng> Engine<S, R> {
     }
 
     #[inline]
-    fn write_next(&mut self, now: Instant, draft: &mut Draft<'_>) -> Option<Route> {
+    pub(super) fn run_timers(&mut self, now: Instant) {
         while let Some(task) = self.transports.schedule.expired(now).and_then(Task::from_row) {
             match task {
                 Task::Qp(ix) => self.transports.check_timer(now, ix),
                 Task::Connection(ix) => self.cm.check_timer(now, ix, &mut self.transports),
             }
         }
+    }
+
+    /// Lets whoever is next write a packet. One that writes nothing leaves the queue.
+    #[inline]
+    pub(super) fn write_turn(&mut self, now: Instant, draft: &mut Draft<'_>) -> Option<Route> {
         if self.cm.owes_strangers() {
             return self.cm.answer_stranger(draft);
         }
-        // A task that writes nothing leaves the queue, so this ends.
+        match Task::from_row(self.transports.schedule.current()?)? {
+            Task::Qp(ix) => self.transports.transmit(now, ix, draft),
+            Task::Connection(ix) => self.cm.transmit(now, ix, draft, &mut self.transports),
+        }
+    }
+
+    #[inline]
+    fn write_next(&mut self, now: Instant, draft: &mut Draft<'_>) -> Option<Route> {
+        self.run_timers(now);
         loop {
-            let route = match Task::from_row(self.transports.schedule.current()?)? {
-                Task::Qp(ix) => self.transports.transmit(now, ix, draft),
-                Task::Connection(ix) => self.cm.transmit(now, ix, draft, &mut self.transports),
-            };
-            if route.is_some() {
+            let route = self.write_turn(now, draft);
+            if route.is_some() || self.transports.schedule.current().is_none() {
                 return route;
             }
         }

@@ -39,7 +39,7 @@
 mod backend;
 mod cm;
 mod config;
-mod counters;
+pub(crate) mod counters;
 mod engine;
 mod incoming;
 mod outgoing;
@@ -50,6 +50,8 @@ mod requester;
 mod responder;
 mod tables;
 mod transports;
+#[cfg(feature = "ethernet")]
+pub(crate) mod turns;
 #[cfg(feature = "unreliable")]
 mod unreliable;
 

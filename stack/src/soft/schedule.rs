@@ -11,6 +11,8 @@ use crate::storage::{Row, Storage};
 pub(crate) struct ScheduleRow {
     /// Of the task with this row's index: its place in the ready queue, and in the heap.
     is_ready: bool,
+    #[cfg(feature = "ethernet")]
+    is_parked: bool,
     next_ready: Option<Ix>,
     heap_place: Option<Ix>,
     /// Of the heap's place with this row's index.
@@ -21,6 +23,8 @@ pub(crate) struct ScheduleRow {
 impl Row for ScheduleRow {
     const EMPTY: Self = Self {
         is_ready: false,
+        #[cfg(feature = "ethernet")]
+        is_parked: false,
         next_ready: None,
         heap_place: None,
         timer_task: None,
@@ -32,17 +36,32 @@ pub(crate) struct Schedule<S: Storage> {
     rows: S::Table<ScheduleRow>,
     first_ready: Option<Ix>,
     last_ready: Option<Ix>,
+    /// The first and the last of the ready tasks that have stepped out of the queue.
+    #[cfg(feature = "ethernet")]
+    parked: Option<(Ix, Ix)>,
     timers: usize,
 }
 
 impl<S: Storage> Schedule<S> {
     pub(crate) fn new(rows: S::Table<ScheduleRow>) -> Self {
-        Self { rows, first_ready: None, last_ready: None, timers: 0 }
+        Self {
+            rows,
+            first_ready: None,
+            last_ready: None,
+            #[cfg(feature = "ethernet")]
+            parked: None,
+            timers: 0,
+        }
     }
 
     /// Puts `task` at the back of the ready queue, unless it is in it.
     #[inline]
     pub(crate) fn wake(&mut self, task: Ix) {
+        // Its row may have gone to another peer since it was parked.
+        #[cfg(feature = "ethernet")]
+        if task.of(&self.rows).is_some_and(|row| row.is_parked) {
+            self.resume();
+        }
         let Some(row) = task.of_mut(&mut self.rows).filter(|row| !row.is_ready) else { return };
         row.is_ready = true;
         match self.last_ready.replace(task).and_then(|last| last.of_mut(&mut self.rows)) {
@@ -77,6 +96,34 @@ impl<S: Storage> Schedule<S> {
             self.rest();
             self.wake(task);
         }
+    }
+
+    /// Sets the current task aside until [`resume`](Self::resume), or until it is woken again.
+    #[cfg(feature = "ethernet")]
+    pub(crate) fn park(&mut self) {
+        let Some(task) = self.first_ready else { return };
+        self.rest();
+        if let Some(row) = task.of_mut(&mut self.rows) {
+            (row.is_ready, row.is_parked) = (true, true);
+        }
+        if let Some(last) = self.parked.and_then(|(_, last)| last.of_mut(&mut self.rows)) {
+            last.next_ready = Some(task);
+        }
+        self.parked = Some((self.parked.map_or(task, |(first, _)| first), task));
+    }
+
+    /// Puts the parked tasks back at the front of the ready queue, in their order.
+    #[cfg(feature = "ethernet")]
+    #[cold]
+    pub(crate) fn resume(&mut self) {
+        let Some((first, last)) = self.parked.take() else { return };
+        let mut next = Some(first);
+        while let Some(row) = next.and_then(|task| task.of_mut(&mut self.rows)) {
+            (row.is_parked, next) = (false, row.next_ready);
+            row.next_ready = next.or(self.first_ready);
+        }
+        self.first_ready = Some(first);
+        self.last_ready = self.last_ready.or(Some(last));
     }
 
     /// When there may next be something to do.

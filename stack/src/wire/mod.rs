@@ -3,6 +3,8 @@
 //! Applications need none of this. It is for links, decoders and tests.
 
 pub mod cm;
+#[cfg(feature = "ethernet")]
+pub mod ethernet;
 mod numbers;
 pub mod roce;
 
@@ -31,13 +33,13 @@ pub enum Malformed {
 
 /// Declares a header that can be viewed in place, and pins its size.
 macro_rules! header {
-    ($(#[$doc:meta])* pub struct $name:ident: $size:literal bytes { $($fields:tt)* }) => {
+    ($(#[$doc:meta])* $vis:vis struct $name:ident: $size:literal bytes { $($fields:tt)* }) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         #[derive(zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::KnownLayout)]
         #[derive(zerocopy::Immutable, zerocopy::Unaligned)]
         #[repr(C)]
-        pub struct $name { $($fields)* }
+        $vis struct $name { $($fields)* }
 
         const _: () = assert!(size_of::<$name>() == $size);
     };

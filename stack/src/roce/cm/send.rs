@@ -91,6 +91,18 @@ impl<S: Storage> Cm<S> {
         !self.strangers.is_empty()
     }
 
+    /// Who the next answer to a stranger is for.
+    #[cfg(feature = "ethernet")]
+    pub(in crate::roce) fn next_stranger(&self) -> Option<IpAddr> {
+        self.strangers.front().map(|stranger| stranger.peer)
+    }
+
+    /// Who connection `ix` owes a message.
+    #[cfg(feature = "ethernet")]
+    pub(in crate::roce) fn next_peer(&self, ix: Ix) -> Option<IpAddr> {
+        self.connections.get(ix).and_then(|connection| connection.owed.and(Some(connection.peer)))
+    }
+
     #[cold]
     pub(in crate::roce) fn answer_stranger(&mut self, draft: &mut Draft<'_>) -> Option<Route> {
         let Stranger { peer, transaction, ids, brief } = self.strangers.pop_front()?;

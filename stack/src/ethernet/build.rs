@@ -1,0 +1,126 @@
+//! Writes the headers of a frame.
+
+use core::net::IpAddr;
+
+use zerocopy::IntoBytes;
+
+use super::{Config, Mac, Vlan};
+use crate::wire::ethernet::{Checksum, Ipv4, Ipv6, MacHeader, Udp, VlanTag, ether_type, protocol};
+use crate::wire::put;
+use crate::wire::roce::{Envelope, UDP_PORT};
+
+/// The shortest frame, without its FCS.
+const MIN_FRAME_LEN: usize = 60;
+
+/// What goes in the Ethernet header.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Framing {
+    destination: Mac,
+    source: Mac,
+    vlan: Option<Vlan>,
+    priority: u8,
+}
+
+impl Framing {
+    /// Only the low three bits of `priority` count.
+    #[inline]
+    pub(super) const fn new(config: &Config, destination: Mac, priority: u8) -> Self {
+        Self { destination, source: config.mac, vlan: config.vlan, priority }
+    }
+
+    /// The bytes in front of a RoCE packet for `peer`.
+    #[inline]
+    pub(super) const fn roce_offset(config: &Config, peer: IpAddr) -> usize {
+        match (config.vlan, peer) {
+            (None, IpAddr::V4(_)) => size_of::<(MacHeader, Ipv4, Udp)>(),
+            (None, IpAddr::V6(_)) => size_of::<(MacHeader, Ipv6, Udp)>(),
+            (Some(_), IpAddr::V4(_)) => size_of::<(MacHeader, VlanTag, Ipv4, Udp)>(),
+            (Some(_), IpAddr::V6(_)) => size_of::<(MacHeader, VlanTag, Ipv6, Udp)>(),
+        }
+    }
+
+    /// Writes the Ethernet header, and moves past it.
+    #[inline]
+    pub(super) fn put(&self, rest: &mut &mut [u8], ether_type: u16) -> Option<()> {
+        let Self { destination, source, vlan, priority } = *self;
+        let outer = if vlan.is_some() { ether_type::VLAN } else { ether_type };
+        put(rest, MacHeader { destination, source, ether_type: outer.into() })?;
+        let Some(vlan) = vlan else { return Some(()) };
+        let control = u16::from(priority) << VlanTag::PRIORITY_SHIFT | vlan.id();
+        put(rest, VlanTag { control: control.into(), ether_type: ether_type.into() })
+    }
+
+    /// Writes the Ethernet and IP headers for a payload of `len` bytes, and moves past them.
+    pub(super) fn put_ip(
+        &self,
+        rest: &mut &mut [u8],
+        envelope: &Envelope,
+        protocol: u8,
+        len: usize,
+    ) -> Option<()> {
+        let Envelope { traffic_class, hop_limit, .. } = *envelope;
+        self.put(
+            rest,
+            if envelope.source.is_ipv4() { ether_type::IPV4 } else { ether_type::IPV6 },
+        )?;
+        match (envelope.source, envelope.destination) {
+            (IpAddr::V4(source), IpAddr::V4(destination)) => {
+                let mut header = Ipv4 {
+                    shape: Ipv4::WITHOUT_OPTIONS,
+                    traffic_class,
+                    total_len: u16::try_from(len.checked_add(size_of::<Ipv4>())?).ok()?.into(),
+                    id: envelope.ip_id.into(),
+                    fragment: if envelope.dont_fragment { Ipv4::DONT_FRAGMENT } else { 0 }.into(),
+                    hop_limit,
+                    protocol,
+                    checksum: 0.into(),
+                    source: source.octets(),
+                    destination: destination.octets(),
+                };
+                header.checksum.set(Checksum::default().add(header.as_bytes()).finish());
+                put(rest, header)
+            }
+            (IpAddr::V6(source), IpAddr::V6(destination)) => {
+                let header = Ipv6 {
+                    flow: (6 << 28 | u32::from(traffic_class) << 20).into(),
+                    payload_len: u16::try_from(len).ok()?.into(),
+                    protocol,
+                    hop_limit,
+                    source: source.octets(),
+                    destination: destination.octets(),
+                };
+                put(rest, header)
+            }
+            _ => None,
+        }
+    }
+
+    /// Writes all that is in front of a RoCE packet of `len` bytes. As every RoCE sender does, it
+    /// leaves the UDP checksum zero, over IPv6 too.
+    #[inline]
+    pub(super) fn put_roce(
+        &self,
+        mut front: &mut [u8],
+        envelope: &Envelope,
+        len: usize,
+    ) -> Option<()> {
+        let len = len.checked_add(size_of::<Udp>())?;
+        self.put_ip(&mut front, envelope, protocol::UDP, len)?;
+        let header = Udp {
+            source_port: envelope.source_port.into(),
+            destination_port: UDP_PORT.into(),
+            len: u16::try_from(len).ok()?.into(),
+            checksum: 0.into(),
+        };
+        put(&mut front, header)
+    }
+}
+
+/// Pads the first `len` bytes of `buffer` to the shortest frame, and returns the length then.
+#[inline]
+pub(super) fn pad(buffer: &mut [u8], len: usize) -> Option<usize> {
+    if len < MIN_FRAME_LEN {
+        buffer.get_mut(len..MIN_FRAME_LEN)?.fill(0);
+    }
+    Some(len.max(MIN_FRAME_LEN))
+}

@@ -1,0 +1,268 @@
+//! The interface, and the three calls by which a device drives it.
+
+use core::net::{IpAddr, Ipv6Addr};
+
+use rand_core::Rng;
+
+use super::build::{Framing, pad};
+use super::control::{Heard, Message, solicited_node};
+use super::neighbours::{Evidence, Neighbour, Neighbours, Reach, Sighting};
+use super::parse::{Frame, Ip};
+use super::{Answer, Config, Counters, DropReason, Mac};
+use crate::roce::counters::bump;
+use crate::roce::turns::Turn;
+use crate::roce::{self, Engine, Integrity};
+use crate::storage::Storage;
+use crate::wire::ethernet::{ether_type, protocol};
+use crate::{Error, Instant, Nic};
+
+/// What became of a frame.
+#[derive(Debug)]
+#[must_use = "a question needs its answer sent"]
+pub enum Received<'f> {
+    /// It was RoCE, and this is what [`ingest`](Nic::ingest) made of it.
+    Roce(Result<(), roce::DropReason>),
+    /// It was ARP, neighbour discovery or ping, and asks for this to be sent.
+    Question(Answer<'f>),
+    /// It was ARP or neighbour discovery, and needs no answer.
+    Noted,
+    /// It is for the IP stack. Only a [`shared`](Config::shared) interface says this.
+    NotOurs,
+    /// It was dropped, and counted.
+    Dropped(DropReason),
+}
+
+/// Carries one RoCE engine's packets over Ethernet.
+///
+/// `NEIGHBOURS` should be one more than the peers and gateways on the link that are in use at once.
+/// With fewer, they take turns, at the price of a question and an answer each time.
+#[derive(Debug)]
+pub struct Interface<const NEIGHBOURS: usize = 8> {
+    config: Config,
+    counters: Counters,
+    /// How many of the two address families are still to be announced.
+    unannounced: u8,
+    neighbours: Neighbours<[Option<Neighbour>; NEIGHBOURS]>,
+}
+
+impl<const NEIGHBOURS: usize> Interface<NEIGHBOURS> {
+    /// Makes an interface. Unless it is shared, its first frames announce its addresses, which
+    /// corrects any neighbour that remembers another MAC for them.
+    pub const fn new(config: Config) -> Self {
+        const { assert!(NEIGHBOURS > 0, "an interface needs room for a neighbour") };
+        let unannounced = if config.shared { 0 } else { 2 };
+        Self { config, counters: Counters::ZERO, unannounced, neighbours: Neighbours::EMPTY }
+    }
+
+    /// What it was made with.
+    pub const fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// What it has done, and dropped. The engine counts the RoCE packets that it drops itself.
+    pub const fn counters(&self) -> &Counters {
+        &self.counters
+    }
+
+    const fn neighbours(&mut self) -> &mut Neighbours {
+        &mut self.neighbours
+    }
+
+    /// Takes in a frame, from its destination MAC on. Padding or an FCS at its end is ignored.
+    ///
+    /// Pass in all the frames that are waiting before the next [`transmit`](Self::transmit): one
+    /// acknowledgement then covers them all.
+    #[inline]
+    pub fn receive<'f, S: Storage, R: Rng>(
+        &mut self,
+        now: Instant,
+        nic: &mut Nic<Engine<S, R>>,
+        frame: &'f [u8],
+    ) -> Received<'f> {
+        bump(&mut self.counters.received);
+        match self.dispatch(now, nic, frame) {
+            Ok(Received::Roce(result)) => Received::Roce(result),
+            _ if self.config.shared => Received::NotOurs,
+            Ok(received) => received,
+            Err(reason) => {
+                self.counters.count_drop(reason);
+                Received::Dropped(reason)
+            }
+        }
+    }
+
+    #[inline]
+    fn dispatch<'f, S: Storage, R: Rng>(
+        &mut self,
+        now: Instant,
+        nic: &mut Nic<Engine<S, R>>,
+        frame: &'f [u8],
+    ) -> Result<Received<'f>, DropReason> {
+        let roce::Config { ipv4, ipv6, .. } = *nic.backend().config();
+        let frame = Frame::parse(&self.config, frame)?;
+        let heard = if frame.ether_type == ether_type::ARP {
+            Heard::arp(&self.config, &frame, ipv4)?
+        } else {
+            let (ip, icmp) = match frame.ether_type {
+                ether_type::IPV4 => (Ip::parse_v4(frame.payload, ipv4)?, protocol::ICMP),
+                ether_type::IPV6 => {
+                    (Ip::parse_v6(frame.payload, ipv6.map(IpAddr::V6))?, protocol::ICMPV6)
+                }
+                _ => return Err(DropReason::OtherProtocol),
+            };
+            match ip.protocol {
+                protocol::UDP => return self.ingest(now, nic, &frame, ip),
+                other if other != icmp => return Err(DropReason::OtherProtocol),
+                _ => Heard::icmp(&self.config, &frame, &ip, ipv6)?,
+            }
+        };
+        if heard.sighting.is_some_and(|sighting| self.neighbours().learn(now, &sighting)) {
+            nic.0.resume();
+        }
+        Ok(heard.answer.map_or(Received::Noted, Received::Question))
+    }
+
+    #[inline]
+    fn ingest<S: Storage, R: Rng>(
+        &mut self,
+        now: Instant,
+        nic: &mut Nic<Engine<S, R>>,
+        frame: &Frame<'_>,
+        mut ip: Ip<'_>,
+    ) -> Result<Received<'static>, DropReason> {
+        /// The opcodes of UD, which the CM uses too.
+        const DATAGRAMS: core::ops::Range<u8> = 0x60..0x80;
+
+        ip.strip_udp()?;
+        ip.check_unicast(frame)?;
+        let integrity =
+            if self.config.device_checks_icrc { Integrity::Offloaded } else { Integrity::Check };
+        let result = nic.ingest(now, &ip.envelope, integrity, ip.payload);
+        // Anyone may send a datagram. Its reply goes back the way it came, rather than wait.
+        if ip.payload.first().is_some_and(|opcode| DATAGRAMS.contains(opcode))
+            && result != Err(roce::DropReason::BadIcrc)
+            && let Some(address) = self.config.next_hop(nic.backend().config(), ip.envelope.source)
+        {
+            let sighting = Sighting { address, mac: frame.source, evidence: Evidence::Suggests };
+            if self.neighbours().learn(now, &sighting) {
+                nic.0.resume();
+            }
+        }
+        Ok(Received::Roce(result))
+    }
+
+    /// Runs the timers, then builds the next frame at the front of `buffer`, if there is one.
+    ///
+    /// Call it until it returns `None`, or the device is full. The frame lacks only its FCS.
+    /// The only error is a buffer shorter than [`Config::max_frame_len`].
+    #[inline]
+    pub fn transmit<'b, S: Storage, R: Rng>(
+        &mut self,
+        now: Instant,
+        nic: &mut Nic<Engine<S, R>>,
+        buffer: &'b mut [u8],
+    ) -> Result<Option<&'b mut [u8]>, Error> {
+        let engine = &mut nic.0;
+        if buffer.len() < Config::max_frame_len(engine.config()) {
+            return Err(Error::OutOfBounds);
+        }
+        // Each pass that builds nothing uses up a question or a turn, so this ends.
+        loop {
+            let len = if self.own_deadline().is_some_and(|due| due <= now) {
+                self.inquire(now, engine, buffer)
+            } else if let Some(turn) = engine.next_turn(now) {
+                self.serve(now, engine, turn, buffer)
+            } else {
+                return Ok(None);
+            };
+            if let Some(len) = len {
+                bump(&mut self.counters.sent);
+                return Ok(buffer.get_mut(..len));
+            }
+        }
+    }
+
+    /// Builds the announcement or the question that is due.
+    #[cold]
+    fn inquire<S: Storage, R: Rng>(
+        &mut self,
+        now: Instant,
+        engine: &mut Engine<S, R>,
+        buffer: &mut [u8],
+    ) -> Option<usize> {
+        // Those who wait may have waited long enough.
+        engine.resume();
+        let target = match self.unannounced {
+            0 => self.neighbours().step(now),
+            1 => engine.config().ipv6.map(IpAddr::V6),
+            _ => engine.config().ipv4.map(IpAddr::V4),
+        };
+        self.unannounced = self.unannounced.saturating_sub(1);
+        Message::inquiry(&self.config, engine.config().address_like(target?)?, target?)?
+            .write(buffer)
+    }
+
+    /// Builds the packet whose turn it is, unless its neighbour is still being asked for.
+    #[inline]
+    fn serve<S: Storage, R: Rng>(
+        &mut self,
+        now: Instant,
+        engine: &mut Engine<S, R>,
+        turn: Turn,
+        buffer: &mut [u8],
+    ) -> Option<usize> {
+        let (offset, mac) = match turn {
+            Turn::Silent => (0, Err(DropReason::NoRoute)),
+            Turn::Stranger(peer) | Turn::Connected(peer) | Turn::Datagram(peer) => {
+                let reach = self.config.next_hop(engine.config(), peer).map(|hop| match turn {
+                    Turn::Stranger(_) => self.neighbours().peek(now, hop),
+                    _ => self.neighbours().reach(now, hop, matches!(turn, Turn::Datagram(_))),
+                });
+                let mac = match reach {
+                    Some(Reach::At(mac)) => Ok(mac),
+                    Some(Reach::Soon) => {
+                        engine.park();
+                        return None;
+                    }
+                    Some(Reach::Never) => Err(DropReason::Unreachable),
+                    None => Err(DropReason::NoRoute),
+                };
+                (Framing::roce_offset(&self.config, peer), mac)
+            }
+        };
+        // A packet with nowhere to go is built all the same: to the engine it is one more loss.
+        let (front, rest) = buffer.split_at_mut_checked(offset)?;
+        let outgoing = engine.take_turn(now, rest)?;
+        let mac = mac.inspect_err(|&reason| self.counters.count_drop(reason)).ok()?;
+        let framing = Framing::new(&self.config, mac, outgoing.service_level);
+        framing.put_roce(front, &outgoing.envelope, outgoing.size())?;
+        let packet =
+            if self.config.device_writes_icrc { outgoing.unsealed() } else { outgoing.seal() };
+        let len = offset.checked_add(packet.len())?;
+        pad(buffer, len)
+    }
+
+    #[inline]
+    fn own_deadline(&self) -> Option<Instant> {
+        let neighbours: &Neighbours = &self.neighbours;
+        if self.unannounced > 0 { Some(Instant::ZERO) } else { neighbours.deadline() }
+    }
+
+    /// When [`transmit`](Self::transmit) must next be called if nothing else happens first.
+    ///
+    /// It covers [the engine's deadline](Nic::deadline). A time in the past means now, and `None`
+    /// that both are idle. Any other call may change it.
+    pub fn deadline<S: Storage, R: Rng>(&self, nic: &Nic<Engine<S, R>>) -> Option<Instant> {
+        match (self.own_deadline(), nic.deadline()) {
+            (Some(own), Some(engine)) => Some(own.min(engine)),
+            (own, engine) => own.or(engine),
+        }
+    }
+}
+
+impl Mac {
+    /// The groups that a device's filter must let through for neighbours to find `address`.
+    pub const fn groups_for(address: Ipv6Addr) -> [Self; 2] {
+        [Self::of_group(solicited_node(address)), Self([0x33, 0x33, 0, 0, 0, 1])]
+    }
+}

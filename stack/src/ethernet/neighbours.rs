@@ -1,0 +1,203 @@
+//! Which MAC each neighbour has: one cache for ARP and neighbour discovery.
+//!
+//! A neighbour is *live* once it has answered a question of ours, and only traffic from this side
+//! raises questions. Nothing that arrives can displace a live neighbour, or one being asked for.
+
+use core::net::IpAddr;
+
+use super::Mac;
+use crate::Instant;
+
+const MILLISECOND: u64 = 1_000_000;
+/// How long an answer is trusted. After that, traffic goes on while the question is put again.
+const FRESH: u64 = 30_000 * MILLISECOND;
+/// How long a neighbour that nothing is sent to is remembered.
+const IDLE: u64 = 60_000 * MILLISECOND;
+/// The wait after the first question. It doubles with each one.
+const FIRST_WAIT: u64 = 100 * MILLISECOND;
+const QUESTIONS: u8 = 4;
+/// Datagrams wait through no more than these, as those for other peers are behind them.
+const QUESTIONS_FOR_DATAGRAMS: u8 = 2;
+/// The pause between one round of unanswered questions and the next.
+const REST: u64 = 1_000 * MILLISECOND;
+
+/// How a frame ties an address to a MAC.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Evidence {
+    /// It answers our question.
+    Answers,
+    /// It asks for our address, so traffic is likely to follow.
+    Asks,
+    /// It speaks to others.
+    Announces,
+    /// It only came from that MAC, which is better than knowing none.
+    Suggests,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Sighting {
+    pub(super) address: IpAddr,
+    pub(super) mac: Mac,
+    pub(super) evidence: Evidence,
+}
+
+/// What to do with a packet for a neighbour.
+pub(super) enum Reach {
+    At(Mac),
+    /// Leave it unbuilt: an answer may come.
+    Soon,
+    Never,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Standing {
+    Unproven,
+    Live,
+    /// It let a whole round of questions go unanswered.
+    Silent,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Neighbour {
+    address: IpAddr,
+    mac: Option<Mac>,
+    standing: Standing,
+    /// The questions put so far, while a round of them is under way.
+    asked: Option<u8>,
+    /// In a round, its next step. Otherwise, when traffic starts another round.
+    due: Instant,
+    forget_at: Instant,
+}
+
+impl Neighbour {
+    const fn new(address: IpAddr, now: Instant) -> Self {
+        let (standing, forget_at) = (Standing::Unproven, now.plus_nanos(IDLE));
+        Self { address, mac: None, standing, asked: None, due: now, forget_at }
+    }
+
+    const fn is_awaited(&self) -> bool {
+        self.mac.is_none() && self.asked.is_some()
+    }
+}
+
+/// A cache whose rows are an array where it is stored and a slice where it is used, so that its
+/// code is the same at every size.
+#[derive(Debug)]
+pub(super) struct Neighbours<Rows: ?Sized = [Option<Neighbour>]> {
+    /// No later than the next step of any round.
+    deadline: Option<Instant>,
+    rows: Rows,
+}
+
+impl<const N: usize> Neighbours<[Option<Neighbour>; N]> {
+    pub(super) const EMPTY: Self = Self { deadline: None, rows: [None; N] };
+}
+
+impl Neighbours {
+    #[inline]
+    pub(super) const fn deadline(&self) -> Option<Instant> {
+        self.deadline
+    }
+
+    fn find(&mut self, now: Instant, address: IpAddr) -> Option<&mut Neighbour> {
+        self.rows.iter_mut().flatten().find(|row| row.address == address && now < row.forget_at)
+    }
+
+    /// Makes a row for `address`, in place of the one that is worth least.
+    ///
+    /// Our own traffic may displace a live neighbour, but only when there is no other kind.
+    #[cold]
+    fn admit(
+        &mut self,
+        now: Instant,
+        address: IpAddr,
+        for_traffic: bool,
+    ) -> Option<&mut Neighbour> {
+        let may_displace_live =
+            for_traffic && !self.rows.iter().flatten().any(Neighbour::is_awaited);
+        let worth = |row: &Option<Neighbour>| match row.as_ref().filter(|row| now < row.forget_at) {
+            None => Some((false, Instant::ZERO)),
+            Some(row) if row.is_awaited() => None,
+            Some(row) if row.standing != Standing::Live => Some((false, row.forget_at)),
+            Some(row) => may_displace_live.then_some((true, row.forget_at)),
+        };
+        let candidates = self.rows.iter_mut().filter_map(|row| Some((worth(row)?, row)));
+        let (_, row) = candidates.min_by_key(|&(worth, _)| worth)?;
+        Some(row.insert(Neighbour::new(address, now)))
+    }
+
+    /// The MAC of `address`, if it is known. This neither asks for it nor keeps it in the cache.
+    pub(super) fn peek(&mut self, now: Instant, address: IpAddr) -> Reach {
+        self.find(now, address).and_then(|row| row.mac).map_or(Reach::Never, Reach::At)
+    }
+
+    /// Looks `address` up for a packet, and starts asking for it if that is due.
+    #[inline]
+    pub(super) fn reach(&mut self, now: Instant, address: IpAddr, is_datagram: bool) -> Reach {
+        let row = match self.find(now, address) {
+            Some(row) => row,
+            // A cache with no room has a round under way, whose end makes some.
+            None => match self.admit(now, address, true) {
+                Some(row) => row,
+                None => return Reach::Soon,
+            },
+        };
+        row.forget_at = now.plus_nanos(IDLE);
+        let starts_round = row.asked.is_none() && row.due <= now;
+        row.asked = row.asked.or(starts_round.then_some(0));
+        let datagram_waits =
+            |asked| row.standing != Standing::Silent && asked <= QUESTIONS_FOR_DATAGRAMS;
+        let reach = match (row.mac, row.asked) {
+            (Some(mac), _) => Reach::At(mac),
+            (None, Some(asked)) if !is_datagram || datagram_waits(asked) => Reach::Soon,
+            (None, _) => Reach::Never,
+        };
+        if starts_round {
+            self.deadline = Some(now);
+        }
+        reach
+    }
+
+    /// Takes note of a sighting. Returns whether traffic may have been waiting for it.
+    pub(super) fn learn(&mut self, now: Instant, sighting: &Sighting) -> bool {
+        let Sighting { address, mac, evidence } = *sighting;
+        let row = match self.find(now, address) {
+            None if matches!(evidence, Evidence::Asks | Evidence::Suggests) => {
+                self.admit(now, address, false)
+            }
+            row => row,
+        };
+        let Some(row) = row else { return false };
+        let was_awaited = row.is_awaited();
+        if evidence != Evidence::Suggests || row.mac.is_none() {
+            row.mac = Some(mac);
+        }
+        if evidence == Evidence::Answers && row.asked.take().is_some() {
+            (row.standing, row.due) = (Standing::Live, now.plus_nanos(FRESH));
+            self.plan();
+        }
+        was_awaited
+    }
+
+    /// Moves one round on, if one is due. Returns the address to ask for, unless the round is over.
+    #[cold]
+    pub(super) fn step(&mut self, now: Instant) -> Option<IpAddr> {
+        let row = self.rows.iter_mut().flatten().find(|row| row.asked.is_some() && row.due <= now);
+        let question = row.and_then(|row| {
+            let Some(asked) = row.asked.take().filter(|&asked| asked < QUESTIONS) else {
+                (row.mac, row.standing, row.due) = (None, Standing::Silent, now.plus_nanos(REST));
+                return None;
+            };
+            row.asked = asked.checked_add(1);
+            row.due = now.plus_nanos(FIRST_WAIT.wrapping_shl(asked.into()));
+            Some(row.address)
+        });
+        self.plan();
+        question
+    }
+
+    fn plan(&mut self) {
+        self.deadline =
+            self.rows.iter().flatten().filter_map(|row| row.asked.and(Some(row.due))).min();
+    }
+}

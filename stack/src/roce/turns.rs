@@ -1,0 +1,81 @@
+//! Sending turn by turn, for a link that must know who a packet is for before it is built.
+//!
+//! A sender whose peer cannot be reached yet is parked with its packet unbuilt, so nothing is lost
+//! or buffered, and the other senders go on.
+
+use core::net::IpAddr;
+
+use rand_core::Rng;
+
+use super::counters::bump;
+use super::outgoing::Draft;
+use super::transports::Task;
+use super::{Engine, Outgoing};
+use crate::Instant;
+use crate::backend::Op;
+use crate::soft::Ix;
+use crate::storage::Storage;
+
+/// Whose turn it is.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Turn {
+    /// A sender that has no packet, and only keeps its books.
+    Silent,
+    /// The CM, with an answer to a host that has no connection. It cannot be parked.
+    Stranger(IpAddr),
+    /// A sender that has no other peer.
+    Connected(IpAddr),
+    /// A UD queue pair, whose datagrams to other peers wait behind this one.
+    Datagram(IpAddr),
+}
+
+impl<S: Storage, R: Rng> Engine<S, R> {
+    /// Runs the timers, and says who is next.
+    #[inline]
+    pub(crate) fn next_turn(&mut self, now: Instant) -> Option<Turn> {
+        self.run_timers(now);
+        if let Some(peer) = self.cm.next_stranger() {
+            return Some(Turn::Stranger(peer));
+        }
+        let turn = match Task::from_row(self.transports.schedule.current()?)? {
+            Task::Qp(ix) => self.turn_of_qp(ix),
+            Task::Connection(ix) => self.cm.next_peer(ix).map(Turn::Connected),
+        };
+        Some(turn.unwrap_or(Turn::Silent))
+    }
+
+    #[inline]
+    fn turn_of_qp(&mut self, ix: Ix) -> Option<Turn> {
+        let (queues, qp) = self.transports.device.qp(ix)?;
+        if cfg!(feature = "unreliable")
+            && let Some(Op::Datagram { to, .. }) = queues.unsent().map(|entry| &entry.job.op)
+        {
+            return Some(Turn::Datagram(to.address.to_canonical()));
+        }
+        let peer = qp.route.peer;
+        (qp.has_work(&queues) && !peer.is_unspecified()).then_some(Turn::Connected(peer))
+    }
+
+    /// Builds the packet of that turn, if it has one, in a buffer of the configured length.
+    #[inline]
+    pub(crate) fn take_turn<'b>(
+        &mut self,
+        now: Instant,
+        buffer: &'b mut [u8],
+    ) -> Option<Outgoing<'b>> {
+        let mut draft = Draft::new(buffer);
+        let route = self.write_turn(now, &mut draft)?;
+        bump(&mut self.transports.counters.sent);
+        draft.address(self.config(), &route)
+    }
+
+    /// Puts that turn off until [`resume`](Self::resume).
+    pub(crate) fn park(&mut self) {
+        self.transports.schedule.park();
+    }
+
+    /// Gives every parked sender another turn.
+    pub(crate) fn resume(&mut self) {
+        self.transports.schedule.resume();
+    }
+}
