@@ -8,6 +8,8 @@ use keyway::state::{Rts, Takes, Up};
 use keyway::transport::Carries;
 use keyway::{Access, Conn, Offer, Piece, Rc, ReadOnly, Remote, Work, WorkKind};
 use keyway_platform::Buf;
+use rand::RngExt;
+use rand::distr::Alphabetic;
 use serde_json::json;
 
 use super::{MAX_MESSAGE, QUEUE_DEPTH, WINDOW_LEN};
@@ -18,6 +20,8 @@ use crate::command::device::Device;
 use crate::command::endpoint::Endpoint;
 
 const IMMEDIATE: u32 = 0x0123_4567;
+/// Wireshark takes any SEND much shorter than this for a broken RPC, so none here is.
+const NOTE: &[u8] = b"a short note from the keyway demo";
 
 pub(super) struct Client<'a> {
     pub(super) options: &'a Options,
@@ -54,17 +58,19 @@ impl<H: Device> Tour<'_, H> {
     fn run(&mut self) -> Result<()> {
         self.introduce()?;
         let limits = self.endpoint.nic().limits();
-        let (descriptors, _) = self.ask(Work::send(Piece::empty()))?;
+        let (descriptors, _) = self.ask(Work::send(Piece::constant(NOTE)))?;
         let region = Descriptor::parse(&descriptors)?.remote();
         let window = Descriptor::parse(&descriptors[Descriptor::LEN..])?.remote();
 
-        for len in [0, 1, MAX_MESSAGE] {
+        for len in [NOTE.len(), MAX_MESSAGE] {
             self.step("SEND", len, |tour, data| Ok(tour.ask(Work::send(data))?.0))?;
         }
-        self.step("WRITE, then READ", MAX_MESSAGE, |tour, data| {
-            tour.endpoint.post(tour.conn.qp(), Work::write(data, region))?;
-            tour.read(region, MAX_MESSAGE)
-        })?;
+        for len in [0, MAX_MESSAGE] {
+            self.step("WRITE, then READ", len, |tour, data| {
+                tour.endpoint.post(tour.conn.qp(), Work::write(data, region))?;
+                tour.read(region, len)
+            })?;
+        }
         if limits.immediates {
             self.step("SEND with immediate", 5000, |tour, data| {
                 with_immediate(tour.ask(Work::send(data).immediate(IMMEDIATE))?)
@@ -75,7 +81,7 @@ impl<H: Device> Tour<'_, H> {
         }
         self.step("SEND with invalidate", WINDOW_LEN, |tour, data| {
             tour.endpoint.post(tour.conn.qp(), Work::write(data, window))?;
-            Ok(tour.ask(Work::send_and_invalidate(Piece::empty(), window.rkey))?.0)
+            Ok(tour.ask(Work::send_and_invalidate(Piece::constant(NOTE), window.rkey))?.0)
         })?;
         if limits.atomics { self.atomics(region) } else { Ok(()) }
     }
@@ -91,15 +97,14 @@ impl<H: Device> Tour<'_, H> {
         )
     }
 
-    /// Gives `len` random bytes to `round_trip`, which must bring the same ones back.
+    /// Gives `len` random letters to `round_trip`, which must bring the same ones back.
     fn step(
         &mut self,
         name: &'static str,
         len: usize,
         round_trip: impl FnOnce(&mut Self, Piece<Buf<H>, ReadOnly>) -> Result<Vec<u8>>,
     ) -> Result<()> {
-        let mut bytes = vec![0; len];
-        rand::fill(&mut bytes[..]);
+        let bytes: Vec<u8> = rand::rng().sample_iter(Alphabetic).take(len).collect();
         let data = Piece::whole(self.endpoint.buffer_with(&bytes)?);
         ensure!(
             round_trip(self, data).context(name)? == bytes,
