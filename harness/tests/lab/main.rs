@@ -1,5 +1,9 @@
 //! Tests against real Linux peers. docs/testing.md says how to run and write them.
 
+mod capture;
 mod decode;
 mod lab_itself;
+mod pingpong;
+mod rping;
 mod support;
+mod udp_link;

@@ -13,6 +13,9 @@ use rustix::fs::{FlockOperation, flock};
 pub(crate) use link::Direction;
 pub(crate) use process::{Port, Process};
 
+/// The command under test.
+pub(crate) const KEYWAY: &str = env!("CARGO_BIN_EXE_keyway");
+
 /// The lab, held by one test at a time: they all share its guests, ports and link.
 pub(crate) struct Lab {
     share: PathBuf,

@@ -1,0 +1,65 @@
+//! What the UDP link puts on a real interface.
+
+use std::net::IpAddr;
+use std::time::{Duration, Instant};
+
+use keyway::{Destination, Piece, Psn, QKey, QpConfig, Qpn, Ud, Work};
+use keyway_platform::{EngineHost, Host, Link, UdpLink, UdpOptions};
+
+use crate::support::Lab;
+
+const DATAGRAMS: u32 = 200;
+
+/// Packets wait in the kernel until their neighbour is known, and meanwhile fill the socket.
+#[test]
+fn marked_packets_all_leave_a_socket_that_was_full() {
+    let lab = Lab::take();
+    let (node, _gives_the_bridge_a_port) = (lab.host(), lab.guest());
+    let ask = |times| format!("tee /proc/sys/net/ipv[46]/neigh/br0/mcast_solicit <<<{times}");
+    let _patience = node.change(&ask(1000), &ask(3));
+
+    let families: [(IpAddr, _, _); 2] = [
+        (node.ipv4().into(), "192.0.2.77", "ip[1] == 0x6a and ip[8] == 9"),
+        (node.ipv6().into(), "2001:db8::77", "ip6[0:2] & 0xff0 == 0x6a0 and ip6[7] == 9"),
+    ];
+    for (own, peer, marked) in families {
+        let mut tcpdump = node.spawn(&format!(
+            "tcpdump -nq -i br0 -Z root --immediate-mode -s 100 -c {DATAGRAMS} 'udp port 4791 and {marked}'"
+        ));
+        tcpdump.wait_for_line("listening");
+
+        let mut host = host_with_datagrams_queued(own, peer.parse().unwrap());
+        run_until(&mut host, |host| host.link().is_blocked());
+        let neighbour = format!("{peer} dev br0 lladdr 02:00:00:00:00:77");
+        let _known = node
+            .change(&format!("ip neigh replace {neighbour}"), &format!("ip neigh del {neighbour}"));
+        run_until(&mut host, |host| host.timeout().is_none());
+        assert_eq!(tcpdump.succeeds().trim().lines().count(), DATAGRAMS as usize);
+    }
+}
+
+fn host_with_datagrams_queued(own: IpAddr, peer: IpAddr) -> EngineHost<UdpLink> {
+    let mut options = UdpOptions::default();
+    // tcpdump would see a run as one packet.
+    (options.offload, options.socket_buffer) = (false, 8192);
+    let mut host = EngineHost::new(UdpLink::bind_with(own, &options).unwrap()).unwrap();
+    let nic = host.nic();
+    let (pd, cq) = (nic.create_pd().unwrap(), nic.create_cq().unwrap());
+    let qp = nic.open::<Ud>(&QpConfig::new(&pd, &cq).depths(DATAGRAMS, 1), QKey(1)).unwrap();
+    let qp = nic.rtr(qp, ()).unwrap();
+    let qp = nic.rts(qp, Psn::new(0)).unwrap();
+    let mut to = Destination::new(peer, Qpn::new(9), QKey(1));
+    (to.marking.traffic_class, to.marking.hop_limit) = (0x6A, 9);
+    for _ in 0..DATAGRAMS {
+        nic.post(&qp, Work::send_to(Piece::constant(&[7; 1000]), to)).unwrap();
+    }
+    host
+}
+
+fn run_until(host: &mut EngineHost<UdpLink>, done: impl Fn(&mut EngineHost<UdpLink>) -> bool) {
+    let started = Instant::now();
+    while !done(host) {
+        assert!(started.elapsed() < Duration::from_secs(120), "it never happened");
+        host.wait(Some(Duration::from_millis(100))).unwrap();
+    }
+}
