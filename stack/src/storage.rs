@@ -51,7 +51,81 @@ impl<'a, M: Buffer> Storage for Borrowed<'a, M> {
     type Table<T: 'static> = &'a mut [T];
 }
 
+/// `COUNT` buffers of `SIZE` bytes, for a `static`. They are zeros, so they take no flash.
+///
+/// Any cell that lends a `&'static mut` once will do, for these and for the tables:
+///
+/// ```
+/// use keyway::roce::FixedTables;
+/// use keyway::storage::FixedBuffers;
+/// use static_cell::ConstStaticCell;
+///
+/// static TABLES: ConstStaticCell<FixedTables<&mut [u8], 4, 16, 2>> =
+///     ConstStaticCell::new(FixedTables::new());
+/// static RINGS: ConstStaticCell<FixedBuffers<2, 4096>> = ConstStaticCell::new(FixedBuffers::new());
+///
+/// let tables = TABLES.take().lend();
+/// let [commands, results] = RINGS.take().split();
+/// assert_eq!((commands.len(), results.len()), (4096, 4096));
+/// ```
+#[repr(align(8))]
+pub struct FixedBuffers<const COUNT: usize, const SIZE: usize>([[u8; SIZE]; COUNT]);
+
+impl<const COUNT: usize, const SIZE: usize> FixedBuffers<COUNT, SIZE> {
+    /// Buffers full of zeros.
+    #[expect(clippy::new_without_default, reason = "`Default` would build them on the stack")]
+    pub const fn new() -> Self {
+        Self([[0; SIZE]; COUNT])
+    }
+
+    /// Each buffer by itself, ready to be posted or granted.
+    pub fn split(&'static mut self) -> [&'static mut [u8]; COUNT] {
+        self.0.each_mut().map(|buffer| buffer.as_mut_slice())
+    }
+
+    /// All the buffers, in a pool.
+    pub fn pool(&'static mut self) -> Pool<COUNT> {
+        Pool(self.0.each_mut().map(|buffer| Some(buffer.as_mut_slice())))
+    }
+}
+
+/// The [`FixedBuffers`] that are not in use.
+///
+/// ```
+/// # use keyway::storage::FixedBuffers;
+/// # use static_cell::ConstStaticCell;
+/// static BUFFERS: ConstStaticCell<FixedBuffers<1, 64>> = ConstStaticCell::new(FixedBuffers::new());
+///
+/// let mut pool = BUFFERS.take().pool();
+/// let buffer = pool.take();
+/// assert!(buffer.is_some() && pool.take().is_none());
+/// pool.put(buffer); // or a completion's `buffers`
+/// assert_eq!(pool.available(), 1);
+/// ```
+pub struct Pool<const COUNT: usize>([Option<&'static mut [u8]>; COUNT]);
+
+impl<const COUNT: usize> Pool<COUNT> {
+    /// A buffer, holding whatever it last held, unless all are in use.
+    pub fn take(&mut self) -> Option<&'static mut [u8]> {
+        self.0.iter_mut().find_map(Option::take)
+    }
+
+    /// Takes buffers back. It has room for as many as it has lent, and leaks any beyond that.
+    pub fn put(&mut self, buffers: impl IntoIterator<Item = &'static mut [u8]>) {
+        let vacancies = self.0.iter_mut().filter(|place| place.is_none());
+        vacancies.zip(buffers).for_each(|(place, buffer)| *place = Some(buffer));
+    }
+
+    /// How many buffers can be taken.
+    pub fn available(&self) -> usize {
+        self.0.iter().flatten().count()
+    }
+}
+
 /// A table's row, which starts out empty.
+///
+/// An empty row is all zeros, so that a `static` table takes no flash. An enum gets that from
+/// `repr(u8)`: left to itself, the compiler picks some other spare value for the empty variant.
 pub(crate) trait Row: Sized + 'static {
     const EMPTY: Self;
 }

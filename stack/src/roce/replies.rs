@@ -30,8 +30,10 @@ pub(super) struct Reply {
 }
 
 impl Row for Reply {
-    const EMPTY: Self =
-        Self { is_due: false, ..Self::new(Answer::Atomic([0; 8]), Psn::new(0), 0, 0) };
+    const EMPTY: Self = Self {
+        is_due: false,
+        ..Self::new(Answer::Read(zerocopy::transmute!([0u8; 16])), Psn::new(0), 0, 0)
+    };
 }
 
 impl Reply {

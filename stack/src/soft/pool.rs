@@ -65,13 +65,22 @@ impl Note {
     }
 }
 
-pub(super) struct PoolRow<M> {
-    next: Option<WorkIx>,
-    entry: Option<Entry<M>>,
+#[repr(u8)]
+pub(super) enum PoolRow<M> {
+    Free { next: Option<WorkIx> },
+    Used { next: Option<WorkIx>, entry: Entry<M> },
 }
 
 impl<M: 'static> Row for PoolRow<M> {
-    const EMPTY: Self = Self { next: None, entry: None };
+    const EMPTY: Self = Self::Free { next: None };
+}
+
+impl<M> PoolRow<M> {
+    #[inline]
+    const fn next_mut(&mut self) -> &mut Option<WorkIx> {
+        let (Self::Free { next } | Self::Used { next, .. }) = self;
+        next
+    }
 }
 
 /// Rows of the pool, oldest first.
@@ -111,12 +120,11 @@ impl<S: Storage> Pool<S> {
         owner: Option<Ix>,
     ) -> Result<WorkIx, Job<S::Buf>> {
         let ix = self.free.unwrap_or(WorkIx(NonZeroU32::MIN.saturating_add(self.fresh)));
-        let Some(row) = self.rows.get_mut(ix.position()) else { return Err(job) };
-        match self.free {
-            Some(_) => self.free = row.next.take(),
-            None => self.fresh = ix.0.get(),
-        }
-        row.entry = Some(Entry { job, len, owner, note: Note::Plain });
+        let Some(row @ &mut PoolRow::Free { next }) = self.rows.get_mut(ix.position()) else {
+            return Err(job);
+        };
+        (self.free, self.fresh) = (next, self.fresh.max(ix.0.get()));
+        *row = PoolRow::Used { next: None, entry: Entry { job, len, owner, note: Note::Plain } };
         Ok(ix)
     }
 
@@ -124,30 +132,35 @@ impl<S: Storage> Pool<S> {
     #[inline]
     pub(super) fn remove(&mut self, ix: WorkIx) -> Option<Entry<S::Buf>> {
         let row = self.rows.get_mut(ix.position())?;
-        row.next = self.free.replace(ix);
-        row.entry.take()
+        match core::mem::replace(row, PoolRow::Free { next: self.free.replace(ix) }) {
+            PoolRow::Used { entry, .. } => Some(entry),
+            PoolRow::Free { .. } => None,
+        }
     }
 
     #[inline]
     pub(super) fn get(&self, ix: WorkIx) -> Option<&Entry<S::Buf>> {
-        self.rows.get(ix.position())?.entry.as_ref()
+        let PoolRow::Used { entry, .. } = self.rows.get(ix.position())? else { return None };
+        Some(entry)
     }
 
     #[inline]
     pub(super) fn get_mut(&mut self, ix: WorkIx) -> Option<&mut Entry<S::Buf>> {
-        self.rows.get_mut(ix.position())?.entry.as_mut()
+        let PoolRow::Used { entry, .. } = self.rows.get_mut(ix.position())? else { return None };
+        Some(entry)
     }
 
     /// The row behind `ix` in its queue.
     #[inline]
     pub(super) fn after(&self, ix: WorkIx) -> Option<WorkIx> {
-        self.rows.get(ix.position())?.next
+        let (PoolRow::Free { next } | PoolRow::Used { next, .. }) = self.rows.get(ix.position())?;
+        *next
     }
 
     #[inline]
     pub(super) fn push(&mut self, queue: &mut Fifo, ix: WorkIx) {
         match queue.last.replace(ix).and_then(|last| self.rows.get_mut(last.position())) {
-            Some(last) => last.next = Some(ix),
+            Some(last) => *last.next_mut() = Some(ix),
             None => queue.first = Some(ix),
         }
     }
@@ -155,7 +168,7 @@ impl<S: Storage> Pool<S> {
     #[inline]
     pub(super) fn pop(&mut self, queue: &mut Fifo) -> Option<WorkIx> {
         let first = queue.first?;
-        queue.first = self.rows.get_mut(first.position())?.next.take();
+        queue.first = self.rows.get_mut(first.position())?.next_mut().take();
         if queue.first.is_none() {
             queue.last = None;
         }

@@ -35,14 +35,27 @@ impl Ix {
     }
 }
 
-pub(crate) struct Slot<T> {
-    generation: u32,
-    next_free: Option<Ix>,
-    value: Option<T>,
+#[repr(u8)]
+pub(crate) enum Slot<T> {
+    Free { next: Option<Ix>, generation: u32 },
+    Used { generation: u32, value: T },
 }
 
 impl<T: 'static> Row for Slot<T> {
-    const EMPTY: Self = Self { generation: 0, next_free: None, value: None };
+    const EMPTY: Self = Self::Free { next: None, generation: 0 };
+}
+
+impl<T> Slot<T> {
+    #[inline]
+    const fn value(&self) -> Option<&T> {
+        if let Self::Used { value, .. } = self { Some(value) } else { None }
+    }
+
+    #[inline]
+    const fn generation(&self) -> u32 {
+        let (Self::Free { generation, .. } | Self::Used { generation, .. }) = self;
+        *generation
+    }
 }
 
 pub(crate) struct Slab<S: Storage, T: 'static> {
@@ -73,38 +86,38 @@ impl<S: Storage, T> Slab<S, T> {
     #[inline]
     pub(crate) fn insert(&mut self, value: T) -> Result<Ix, Error> {
         let ix = self.vacancy()?;
-        let slot = ix.of_mut(&mut self.slots).ok_or(Error::TableFull(self.name))?;
-        match self.free {
-            Some(_) => self.free = slot.next_free.take(),
-            None => self.fresh = ix.0.get(),
-        }
-        slot.value = Some(value);
+        let Some(slot @ &mut Slot::Free { next, generation }) = ix.of_mut(&mut self.slots) else {
+            return Err(Error::TableFull(self.name));
+        };
+        (self.free, self.fresh) = (next, self.fresh.max(ix.0.get()));
+        *slot = Slot::Used { generation, value };
         Ok(ix)
     }
 
     #[inline]
     pub(crate) fn remove(&mut self, ix: Ix) -> Option<T> {
-        let slot = ix.of_mut(&mut self.slots)?;
-        let value = slot.value.take()?;
-        slot.generation = slot.generation.wrapping_add(1);
-        slot.next_free = self.free.replace(ix);
-        Some(value)
+        let slot = ix.of_mut(&mut self.slots).filter(|slot| slot.value().is_some())?;
+        let generation = slot.generation().wrapping_add(1);
+        match core::mem::replace(slot, Slot::Free { next: self.free.replace(ix), generation }) {
+            Slot::Used { value, .. } => Some(value),
+            Slot::Free { .. } => None,
+        }
     }
 
     #[inline]
     pub(crate) fn get(&self, ix: Ix) -> Option<&T> {
-        ix.of(&self.slots)?.value.as_ref()
+        ix.of(&self.slots)?.value()
     }
 
     #[inline]
     pub(crate) fn get_mut(&mut self, ix: Ix) -> Option<&mut T> {
-        ix.of_mut(&mut self.slots)?.value.as_mut()
+        if let Slot::Used { value, .. } = ix.of_mut(&mut self.slots)? { Some(value) } else { None }
     }
 
     /// Every value, by a scan: for small tables and rare events only.
     pub(crate) fn iter(&self) -> impl Iterator<Item = (Ix, &T)> {
         let used = self.slots.iter().take(self.fresh.into()).enumerate();
-        used.filter_map(|(position, slot)| Ix::at(position).zip(slot.value.as_ref()))
+        used.filter_map(|(position, slot)| Ix::at(position).zip(slot.value()))
     }
 
     #[inline]
@@ -118,8 +131,8 @@ impl<S: Storage, T> Slab<S, T> {
     pub(crate) fn find(&self, handle: Handle) -> Result<(Ix, &T), Error> {
         let found = Ix::at(handle.index as usize).and_then(|ix| {
             let slot = ix.of(&self.slots)?;
-            let current = (handle.nic, handle.generation) == (self.nic, slot.generation);
-            Some(ix).zip(slot.value.as_ref().filter(|_| current))
+            let current = (handle.nic, handle.generation) == (self.nic, slot.generation());
+            Some(ix).zip(slot.value().filter(|_| current))
         });
         found.ok_or(Error::Unknown)
     }
@@ -151,7 +164,7 @@ impl<S: Storage, T> Slab<S, T> {
 
     #[inline]
     fn generation(&self, ix: Ix) -> u32 {
-        ix.of(&self.slots).map_or(0, |slot| slot.generation)
+        ix.of(&self.slots).map_or(0, Slot::generation)
     }
 }
 
