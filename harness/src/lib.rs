@@ -5,3 +5,4 @@ pub mod decode;
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
 struct Readme;
+pub mod sim;
