@@ -123,8 +123,6 @@ impl<L: Link> EngineHost<L> {
             if now >= self.busy_until {
                 break;
             }
-            // The peer that we wait for may be waiting for this processor.
-            std::thread::yield_now();
             now = self.clock.now();
         }
         let wake = [self.deadline(), end].into_iter().flatten().min();

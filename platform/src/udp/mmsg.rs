@@ -120,12 +120,22 @@ pub(super) struct Inbox {
     bytes: Box<[u8]>,
     slot_len: usize,
     labels: Box<[(Label, usize)]>,
+    /// How many slots the next call may fill.
+    room: usize,
 }
 
 impl Inbox {
-    pub(super) fn new(slots: usize, slot_len: usize) -> Self {
-        let labels = vec![(Label::new_zeroed(), 0); slots.min(MAX_MESSAGES)].into_boxed_slice();
-        Self { bytes: vec![0; labels.len() * slot_len].into(), slot_len, labels }
+    /// A batch of about this size stays in the cache, and is acknowledged before its sender stalls.
+    const BATCH_BYTES: usize = 256 << 10;
+
+    pub(super) fn new(slot_len: usize) -> Self {
+        let labels = vec![(Label::new_zeroed(), 0); MAX_MESSAGES].into();
+        Self {
+            bytes: vec![0; MAX_MESSAGES * slot_len].into(),
+            slot_len,
+            labels,
+            room: MAX_MESSAGES,
+        }
     }
 
     /// The messages that are waiting, each cut to the length of a slot.
@@ -135,15 +145,15 @@ impl Inbox {
     ) -> io::Result<impl Iterator<Item = (&Label, &[u8])>> {
         let mut parts = [const { MaybeUninit::uninit() }; MAX_MESSAGES];
         let mut headers = [const { MaybeUninit::<mmsghdr>::uninit() }; MAX_MESSAGES];
-        let slots = self.labels.iter_mut().zip(self.bytes.chunks_exact_mut(self.slot_len));
+        let slots =
+            self.labels[..self.room].iter_mut().zip(self.bytes.chunks_exact_mut(self.slot_len));
         for ((part, header), ((label, _), slot)) in parts.iter_mut().zip(&mut headers).zip(slots) {
             let bytes =
                 part.write(iovec { iov_base: slot.as_mut_ptr().cast(), iov_len: slot.len() });
             header.write(label.header(bytes, label.items.len()));
         }
-        let (fd, room, no_timeout) =
-            (socket.as_raw_fd(), self.labels.len() as _, std::ptr::null_mut());
-        // SAFETY: a header is written for each label. They point into `parts` and at memory of
+        let (fd, room, no_timeout) = (socket.as_raw_fd(), self.room as _, std::ptr::null_mut());
+        // SAFETY: `room` headers are written. They point into `parts` and at memory of
         // `self` that nothing else borrows, and any bytes are valid there.
         let count = unsafe { libc::recvmmsg(fd, headers.as_mut_ptr().cast(), room, 0, no_timeout) };
         let count = usize::try_from(count).map_err(|_| io::Error::last_os_error())?;
@@ -155,6 +165,8 @@ impl Inbox {
             label.item_count = control_len.div_ceil(size_of::<Item>());
             *len = header.msg_len as usize;
         }
+        let longest = self.labels[..count].iter().fold(1, |longest, &(_, len)| len.max(longest));
+        self.room = (Self::BATCH_BYTES / longest).clamp(1, MAX_MESSAGES);
         let slots = self.labels[..count].iter().zip(self.bytes.chunks_exact(self.slot_len));
         Ok(slots.map(|((label, len), slot)| (label, &slot[..*len])))
     }

@@ -17,13 +17,13 @@ use rand::rngs::StdRng;
 
 use crate::engine::os_seeded_rng;
 use crate::{EngineNic, Error, Link, LinkCounters, Recorder, crc32};
-use mmsg::{Inbox, Label, MAX_MESSAGES};
+use mmsg::{Inbox, Label};
 use outbox::{MAX_PACKET, Outbox};
 use socket::{GRO, OVERFLOWS, Socket};
 
-/// The most that one queue pair sends unacknowledged. It fits the buffer of a peer with Linux's
-/// default limits, which are all that we can count on.
-const MAX_WINDOW: usize = 128 << 10;
+/// Enough to keep both ends busy. On standard Ethernet it also fits a peer whose receive buffer is
+/// smaller than ours, down to Linux's smallest default.
+const MAX_WINDOW_PACKETS: usize = 128;
 /// The kernel charges up to 2.25 bytes for each byte of a packet of 1 KiB or more, and may go on
 /// charging for a quarter of the buffer after it has been read.
 const BUFFER_PER_WINDOW: usize = 3;
@@ -70,8 +70,7 @@ impl UdpLink {
     pub fn bind_with(address: IpAddr, options: &UdpOptions) -> Result<Self, Error> {
         let socket = Socket::open(address, options)?;
         // A longer datagram is cut short, and then fails the engine's checks.
-        let inbox =
-            if socket.gro { Inbox::new(16, 1 << 16) } else { Inbox::new(MAX_MESSAGES, MAX_PACKET) };
+        let inbox = Inbox::new(if socket.gro { 1 << 16 } else { MAX_PACKET });
         let loss = if options.loss > 0.0 { Some((options.loss, os_seeded_rng()?)) } else { None };
         Ok(Self { socket, inbox, outbox: Outbox::new(), loss, counters: LinkCounters::default() })
     }
@@ -80,9 +79,10 @@ impl UdpLink {
 impl Link for UdpLink {
     fn config(&self) -> Config {
         let mut config = Config::new(self.socket.address, self.socket.mtu);
-        config.window = MAX_WINDOW.min(self.socket.receive_buffer / BUFFER_PER_WINDOW) as u32;
+        let window = self.socket.receive_buffer / BUFFER_PER_WINDOW;
+        config.window = window as u32;
         // A smaller packet costs the buffer up to as much as one of 1 KiB.
-        config.window_packets = (config.window >> 10) as u16;
+        config.window_packets = MAX_WINDOW_PACKETS.min(window >> 10) as u16;
         config
     }
 

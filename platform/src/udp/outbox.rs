@@ -11,8 +11,8 @@ use super::mmsg::{self, Label, MAX_MESSAGES};
 use super::socket::{SEGMENT, Socket};
 use crate::{LinkCounters, Recorder, crc32};
 
-/// Enough for a long run, and little enough to stay in the cache until the kernel copies it.
-const CAPACITY: usize = 72 << 10;
+/// Enough for two long runs, and little enough to stay in the cache until the kernel copies it.
+const CAPACITY: usize = 136 << 10;
 pub(super) const MAX_PACKET: usize = Mtu::B4096.bytes() as usize + MAX_OVERHEAD;
 const MAX_RUN_PACKETS: usize = 64;
 /// What is left of an IP packet's 16-bit length after the IPv6 and UDP headers.

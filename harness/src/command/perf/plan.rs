@@ -10,7 +10,7 @@ use crate::command::descriptor::Descriptor;
 pub(super) const MAX_QPS: u32 = 16384;
 /// The most messages in flight, unless there are more connections than that.
 pub(super) const MAX_DEPTH: u32 = 512;
-const BYTES_IN_FLIGHT: u32 = 512 << 10;
+const BYTES_IN_FLIGHT: u32 = 1 << 20;
 const MAX_MEMORY: u64 = 1 << 30;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable)]
