@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use crate::support::{Direction, KEYWAY, Lab, Node, Port};
+use crate::support::{Direction, KEYWAY, Lab, Node, Port, Process};
 
 /// The smallest, the default, each amount of padding, and the largest, which is 64 packets.
 const SIZES: [u16; 6] = [23, 64, 1025, 4098, 30003, 65535];
@@ -12,12 +12,19 @@ const IPV4: Address = |node| node.ipv4().into();
 const IPV6: Address = |node| node.ipv6().into();
 
 fn keyway_serves(lab: &Lab, address: Address, size: u16, count: u32) {
+    assert!(
+        stock_client(lab, address, size, count).succeeds().starts_with(&format!("{count} pings"))
+    );
+}
+
+/// Runs a stock client to its end, and returns the server that it called.
+fn stock_client(lab: &Lab, address: Address, size: u16, count: u32) -> Process<'_> {
     let (address, guest) = (address(lab.host()), lab.guest());
     let mut server = lab.host().spawn(&format!("'{KEYWAY}' rping -s -a {address}"));
     server.wait_for_line("listening");
     let client = guest.spawn(&format!("rping -c -a {address} -S {size} -C {count} -V")).wait();
     assert!(client.status == 0 && !client.stderr.contains("mismatch"), "{client:?}");
-    assert!(server.succeeds().starts_with(&format!("{count} pings")));
+    server
 }
 
 fn keyway_calls(lab: &Lab, address: Address, size: u16, count: u32) {
@@ -54,7 +61,10 @@ fn both_roles_survive_loss() {
     let guest = lab.guest();
     let losses = [Direction::ToGuest, Direction::FromGuest].map(|way| guest.lose(way, 2));
     for address in [IPV4, IPV6] {
-        keyway_serves(&lab, address, 9001, 20);
+        // A stock client says goodbye only once, and that may be lost too.
+        let server = stock_client(&lab, address, 9001, 20);
+        server.interrupt();
+        assert!(server.succeeds().starts_with("20 pings"));
         keyway_calls(&lab, address, 9001, 20);
     }
     assert!(losses.iter().all(|loss| loss.dropped() > 0));

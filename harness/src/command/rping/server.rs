@@ -50,6 +50,9 @@ impl Program for Server<'_> {
         for (conn, _) in clients.pending {
             endpoint.nic().discard(conn).map_err(Refused::give_up)?;
         }
+        let mut sessions = clients.sessions.values();
+        let result =
+            result.and_then(|()| sessions.try_for_each(|it| self.report(it.peer, it.pings)));
         endpoint.hang_up(clients.sessions.into_values().map(|session| session.conn), result)
     }
 }
