@@ -85,6 +85,9 @@ pub enum Error {
     /// The peer's address is unspecified, or a multicast or broadcast one.
     #[error("the peer's address does not name one host")]
     BadPeerAddress,
+    /// The receiver has asked for a pause.
+    #[error("the peer's port is congested; send again once it has caught up")]
+    Congested,
     /// This backend, build or device cannot do what the words say.
     #[error("unsupported: {0}")]
     Unsupported(&'static str),
@@ -127,6 +130,12 @@ pub enum Table {
     /// Connections that are being set up.
     #[error("handshakes")]
     Handshakes,
+    /// Bound ports of a datagram protocol.
+    #[error("sockets")]
+    Sockets,
+    /// Datagrams that the peer has yet to acknowledge, or that are not yet polled.
+    #[error("messages")]
+    Messages,
 }
 
 /// A value that has a limit.
