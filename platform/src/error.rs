@@ -15,11 +15,12 @@ pub enum Error {
     #[error("no connection: {0}")]
     NotConnected(CloseReason),
     /// The operating system refused.
-    #[error("{what}: {source}")]
+    #[error("{what}: {}", r#source)]
     Io {
         /// What failed, and what may mend it.
         what: String,
         /// The system's own word.
-        source: io::Error,
+        // The raw name keeps it from being the error's source too, which reports would print twice.
+        r#source: io::Error,
     },
 }

@@ -11,6 +11,7 @@ fn a_port_in_use() {
     let [a, b] = addresses();
     let _taken = (UdpSocket::bind((a, 4791)).unwrap(), TcpListener::bind((b, 18515)).unwrap());
     keyway(&format!("rping -s -a {a}")).fails(&[&format!("UDP port 4791 of {a}"), "in use"]);
+    assert_eq!(keyway(&format!("rping -s -a {a}")).wait().stderr.matches("in use").count(), 1);
     keyway(&format!("pingpong rc -I {b}")).fails(&[&format!("TCP {b}:18515"), "in use"]);
 }
 
