@@ -33,6 +33,8 @@ pub(super) struct Requester {
     unacked: Psn,
     next: Psn,
     frontier: Psn,
+    /// The PSN after the last that the peer must answer. The ACK timer runs only for those.
+    asked: Psn,
     /// Which packet of its request `next` is.
     next_index: u32,
     timer: Timer,
@@ -66,6 +68,7 @@ impl Requester {
             unacked: psn,
             next: psn,
             frontier: psn,
+            asked: psn,
             next_index: 0,
             timer: Timer::Off,
             deadline: Instant::ZERO,
@@ -127,6 +130,7 @@ impl Requester {
 
     fn go_back<S: Storage>(&mut self, queues: &mut Queues<'_, S>) {
         queues.mark_all_unsent();
+        self.asked = self.unacked;
         (self.next, self.next_index) = (self.unacked, self.unacked.since(self.oldest));
         (self.fetches, self.receive_takers, self.timer) = (0, 0, Timer::Off);
     }

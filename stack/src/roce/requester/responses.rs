@@ -156,10 +156,10 @@ impl Requester {
         if self.next.is_behind(self.unacked) {
             // The answer to an earlier attempt has overtaken the resend.
             self.go_back(&mut cx.queues);
-        } else if self.next == self.unacked {
-            self.timer = Timer::Off;
-        } else {
+        } else if self.unacked.is_behind(self.asked) {
             self.start_ack_timer(cx.now);
+        } else {
+            self.timer = Timer::Off;
         }
     }
 

@@ -59,7 +59,7 @@ impl Requester {
             self.receive_takers = self.receive_takers.saturating_add(takes_receive.into());
             cx.queues.mark_sent();
         }
-        if self.timer == Timer::Off {
+        if self.timer == Timer::Off && self.asked == self.next {
             self.start_ack_timer(cx.now);
         }
         Some(())
@@ -107,13 +107,13 @@ impl Requester {
         let mut header = Header::new(Service::Rc, cx.peer_qpn, self.next, operation);
         header.ack_request = true;
         draft.write(&header, 0)?;
-        self.fetches = self.fetches.saturating_add(1);
+        (self.fetches, self.asked) = (self.fetches.saturating_add(1), self.next.plus(psns));
         Some(psns)
     }
 
     #[inline]
     fn write_data<S: Storage>(
-        &self,
+        &mut self,
         cx: &mut Context<'_, S>,
         draft: &mut Draft<'_>,
     ) -> Option<u32> {
@@ -128,6 +128,9 @@ impl Requester {
         if cx.queues.read_unsent(segment.offset, draft.write(&header, segment.len)?).is_none() {
             cx.queues.fail(Failure::LocalMemory);
             return None;
+        }
+        if header.ack_request {
+            self.asked = self.next.plus(1);
         }
         Some(1)
     }
