@@ -22,7 +22,7 @@ enum Owed {
     /// For the expected PSN.
     SequenceNak,
     RnrNak,
-    /// For this PSN. The queue pair fails as it leaves, and takes no request meanwhile.
+    /// For this PSN. The queue pair takes no more requests, and fails once no response is due.
     FatalNak(Psn, Refusal),
 }
 
@@ -157,6 +157,9 @@ impl Responder {
         } else {
             self.arriving.blame_receive(packet, refusal.failure(), &mut cx.queues);
             self.owed = Owed::FatalNak(self.expected, refusal);
+            if self.ring.due(cx.replies).is_none() {
+                cx.queues.fail(refusal.failure());
+            }
         }
         refusal.into()
     }
