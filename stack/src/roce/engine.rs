@@ -62,11 +62,13 @@ impl<S: Storage, R: Rng> Engine<S, R> {
         if packet.header.destination == Qpn::MANAGEMENT {
             return self.cm.receive(packet, &mut self.transports, &mut self.rng);
         }
-        let (qp, confirmed) = self.transports.addressee(packet)?;
-        if let Some(connection) = confirmed {
+        let (qp, unconfirmed) = self.transports.addressee(packet)?;
+        self.transports.receive(now, qp, packet)?;
+        // Only a packet that was taken shows that the peer has the REP: a stray one shows nothing.
+        if let Some(connection) = unconfirmed {
             self.cm.confirm(connection, &mut self.transports);
         }
-        self.transports.receive(now, qp, packet)
+        Ok(())
     }
 
     #[inline]

@@ -109,7 +109,7 @@ impl<S: Storage> Transports<S> {
         Ok(())
     }
 
-    /// Finds the queue pair that is to take `packet`, and the connection that the packet confirms.
+    /// Finds the queue pair that is to take `packet`, and its connection if that is unconfirmed.
     #[inline]
     pub(super) fn addressee(
         &mut self,
