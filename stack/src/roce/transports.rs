@@ -10,8 +10,7 @@ use crate::soft::{Device, Ix, Queues, Schedule};
 use crate::storage::Storage;
 use crate::{Error, Instant, Refused};
 
-/// Something that sends packets and has a timer. One schedule orders both kinds, so an ACK that was
-/// owed before a disconnect leaves before it.
+/// Something that sends packets and has a timer. One schedule orders both kinds.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Task {
     Qp(Ix),
@@ -141,6 +140,18 @@ impl<S: Storage> Transports<S> {
             qp.check_timer(&mut cx);
             plan(qp, &cx.queues, schedule);
         }
+    }
+
+    /// Writes, out of its turn, the acknowledgement that a closed queue pair still owes.
+    #[cold]
+    pub(super) fn last_word(
+        &mut self,
+        now: Instant,
+        ix: Ix,
+        draft: &mut Draft<'_>,
+    ) -> Option<Route> {
+        let (qp, mut cx, _) = self.open(ix, now)?;
+        qp.transmit(&mut cx, draft)
     }
 
     /// Gives the current task, queue pair `ix`, its turn, and ends that turn.

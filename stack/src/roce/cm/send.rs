@@ -119,6 +119,13 @@ impl<S: Storage> Cm<S> {
         draft: &mut Draft<'_>,
         transports: &mut Transports<S>,
     ) -> Option<Route> {
+        // The peer flushes its work on a goodbye, so an acknowledgement still owed must go first.
+        let ended =
+            self.connections.get(ix).filter(|connection| !connection.state.stage().is_open());
+        let last_word = ended.and_then(|ended| transports.last_word(now, ended.qp()?, draft));
+        if last_word.is_some() {
+            return last_word;
+        }
         transports.schedule.rest();
         let connection = self.connections.get_mut(ix)?;
         connection.deadline =
