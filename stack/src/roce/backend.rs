@@ -172,7 +172,7 @@ impl<S: Storage, R: Rng> Backend for Engine<S, R> {
     }
 
     fn find_connection(&self, peer: SocketAddr) -> Option<Handle> {
-        self.cm.find_established(peer).map(|qp| self.transports.device.handle(qp))
+        self.cm.find_established(peer, &self.transports).map(|qp| self.transports.device.handle(qp))
     }
 
     fn close(&mut self, qp: Handle) -> Result<CloseReason, Error> {

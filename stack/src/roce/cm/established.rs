@@ -89,16 +89,21 @@ impl<S: Storage> Cm<S> {
         Ok(terms)
     }
 
-    /// The queue pair of an established connection with `peer`.
-    pub(in crate::roce) fn find_established(&self, peer: SocketAddr) -> Option<Ix> {
+    /// The queue pair of an established connection with `peer`, unless it has failed.
+    pub(in crate::roce) fn find_established(
+        &self,
+        peer: SocketAddr,
+        transports: &Transports<S>,
+    ) -> Option<Ix> {
         let address = peer.ip().to_canonical();
-        let mut filed =
-            self.directory.candidates(Key::Host(address)).filter_map(|ix| self.connections.get(ix));
-        filed
-            .find(|connection| {
+        self.directory
+            .candidates(Key::Host(address))
+            .filter_map(|ix| self.connections.get(ix))
+            .filter(|connection| {
                 connection.peer == address && [0, connection.peer_port].contains(&peer.port())
-            })?
-            .qp()
+            })
+            .filter_map(Connection::qp)
+            .find(|&qp| transports.device.peek(qp).is_some_and(|(state, _)| !state.has_failed()))
     }
 
     pub(in crate::roce) fn close(
