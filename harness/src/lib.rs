@@ -1,8 +1,8 @@
 //! The simulator and test programs behind the `keyway` command.
 
 pub mod decode;
+pub mod sim;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
 struct Readme;
-pub mod sim;

@@ -1,0 +1,227 @@
+//! The connection manager as the side that listens.
+
+use std::net::SocketAddr;
+
+use keyway::roce::DropReason::*;
+use keyway::wire::roce::Position::Only;
+use keyway::wire::roce::TimeoutCode;
+use keyway::{
+    Access, CloseReason, Depths, Event, Mtu, Offer, Rc, Recovery, RejectReason, RnrRetries, Work,
+};
+
+use crate::support::cm::*;
+use crate::support::rig::{PEER, PEER_QPN, Rig, timeout};
+use crate::support::script::*;
+use crate::support::zeros;
+
+#[test]
+fn each_value_of_a_request_reaches_its_place_in_the_reply_and_the_queue_pair() {
+    let (mut rig, listener) = Rig::listening();
+    let mut offer = Offer::DEFAULT.private_data(b"welcome");
+    offer.peer_rnr_retries = RnrRetries::Limited(1);
+    let (conn, rep, id) = rig.accepts(&listener, Mad::req(), &offer);
+    assert_eq!(
+        (get(&rep, 4, 4), get(&rep, 12, 3), transaction(&rep)),
+        (PEER_ID, rig.qpn.get().into(), TRANSACTION)
+    );
+    assert_eq!(body(&rep)[24..28], [4, 8, 13 << 3 | 1 << 1 | 1, 1 << 5]);
+    assert_eq!([15, 19, 23].map(|vendor| body(&rep)[vendor]), [0; 3]);
+    assert_eq!(body(&rep)[36..44], *b"welcome\0");
+
+    rig.receives(conn.qp(), 8, [1]);
+    rig.hears(Mad::rtu(id)).unwrap();
+    assert_eq!(rig.hears(Mad::rtu(id)), Err(UnexpectedMessage));
+    let conn = rig.up(conn);
+    let terms = rig.nic().terms(&conn).unwrap();
+    assert_eq!((terms.local, terms.peer), (LISTENING, SocketAddr::new(PEER, PEER_PORT)));
+    assert_eq!((terms.mtu, terms.peer_qpn), (Some(Mtu::B256), Some(PEER_QPN)));
+    assert_eq!(
+        terms.depths,
+        Some(Depths { local_initiator_depth: 8, local_responder_resources: 4 })
+    );
+    assert_eq!(terms.recovery, Some(Recovery::from_codes(TimeoutCode::new(15), 5, 3)));
+
+    rig.post(conn.qp(), Work::send(zeros(1)));
+    let envelope = rig.sends(["send-only 0"])[0].envelope;
+    assert_eq!((envelope.traffic_class, envelope.hop_limit), (0x60, 9));
+    rig.takes(first_psn(&rep, 20), send(Only), b"");
+}
+
+#[test]
+fn depths_are_clamped_before_they_are_advertised() {
+    // What the peer serves and issues, what is offered, and what we then serve and issue.
+    for (asked, offered, agreed) in [
+        ((255, 255), 999, [16, 128]),
+        ((3, 7), 16, [4, 3]),
+        ((9, 9), 3, [2, 3]),
+        ((0, 0), 16, [0, 0]),
+    ] {
+        let (mut rig, listener) = Rig::listening();
+        let req = Mad::req().set(35, 1, asked.0).set(39, 1, asked.1);
+        let (_conn, rep, _) =
+            rig.accepts(&listener, req, &Offer::DEFAULT.depths(Depths::both(offered)));
+        assert_eq!(body(&rep)[24..26], agreed);
+    }
+}
+
+#[test]
+fn a_request_that_cannot_be_served_is_rejected_with_its_reason() {
+    for (fault, req, rej, reason) in [
+        ("port", Mad::req().set(14, 2, 1), "REJ 8", NoListener),
+        ("port space", Mad::req().set(12, 2, 0x0102), "REJ 8", NoListener),
+        ("transport", Mad::req().set(43, 1, 1 << 1), "REJ 9", UnacceptableRequest),
+        ("XRC", Mad::req().set(51, 1, 1), "REJ 9", UnacceptableRequest),
+        ("partition", Mad::req().set(48, 2, 0x8001), "REJ 12", UnacceptableRequest),
+        ("a third party's GID", Mad::req().set(71, 1, 3), "REJ 12", UnacceptableRequest),
+        ("not our GID", Mad::req().set(87, 1, 3), "REJ 12", UnacceptableRequest),
+        ("large MTU", Mad::req().set(50, 1, 4 << 4), "REJ 26", UnacceptableRequest),
+        ("no MTU", Mad::req().set(50, 1, 0), "REJ 26", UnacceptableRequest),
+        ("IP CM version", Mad::req().set(140, 1, 0x10), "REJ 28", UnacceptableRequest),
+        ("not our address", Mad::req().set(175, 1, 3), "REJ 28", UnacceptableRequest),
+    ] {
+        let (mut rig, listener) = Rig::listening();
+        assert_eq!(rig.hears(req), Err(reason), "{fault}");
+        let [rej] = rig.sends([rej]);
+        assert_eq!(
+            (get(&rej, 4, 4), get(&rej, 8, 1), transaction(&rej)),
+            (PEER_ID, 0, TRANSACTION)
+        );
+        assert!(rig.nic().incoming(&listener).is_none());
+    }
+}
+
+#[test]
+fn what_is_no_cm_message_gets_silence() {
+    let (mut rig, _listener) = Rig::listening();
+    for (byte, reason) in [
+        (15, WrongQKey),
+        (20, UnknownOpcode),
+        (21, UnknownOpcode),
+        (22, UnknownOpcode),
+        (23, UnknownOpcode),
+        (37, UnknownOpcode),
+    ] {
+        let mut frame = Mad::req().frame();
+        frame.bytes[byte] ^= 0x40;
+        frame.seal();
+        assert_eq!(rig.ingest(&frame), Err(reason));
+    }
+    let mut short = Mad::req().frame();
+    short.bytes.truncate(200);
+    short.seal();
+    assert_eq!(rig.ingest(&short), Err(Malformed));
+    rig.stays_silent();
+}
+
+#[test]
+fn a_repeated_request_gets_an_mra_then_the_reply_then_nothing() {
+    let (mut rig, listener) = Rig::listening();
+    rig.hears(Mad::req().bytes(176, b"hello")).unwrap();
+    rig.stays_silent();
+    rig.hears(Mad::req()).unwrap();
+    let [mra] = rig.sends(["MRA"]);
+    assert_eq!(
+        (get(&mra, 4, 4), get(&mra, 8, 2), transaction(&mra)),
+        (PEER_ID, 20 << 3, TRANSACTION)
+    );
+
+    let request = rig.nic().incoming(&listener).unwrap();
+    assert!(rig.nic().incoming(&listener).is_none());
+    assert_eq!(rig.nic().private_data(&request), [&b"hello"[..], &[0; 51]].concat());
+    let qp = rig.open(Access::NONE);
+    let _conn = rig.nic().accept(request, qp, &Offer::DEFAULT).unwrap();
+    let [rep] = rig.sends(["REP"]);
+    rig.hears(Mad::req()).unwrap();
+    assert_eq!(body(&rig.sends(["REP"])[0]), body(&rep));
+
+    rig.hears(Mad::rtu(get(&rep, 0, 4))).unwrap();
+    assert_eq!(rig.hears(Mad::req()), Err(Duplicate));
+    rig.stays_silent();
+}
+
+#[test]
+fn a_reply_is_resent_by_the_request_s_local_timeout_and_count() {
+    let (mut rig, listener) = Rig::listening();
+    let (conn, _, id) = rig.accepts(&listener, Mad::req(), &Offer::DEFAULT);
+    rig.sends_after(timeout(17) + timeout(15), ["REP"]);
+    rig.hears(Mad::mra(id, 1, 19)).unwrap();
+    rig.sends_after(timeout(19) + timeout(15), ["REP"]);
+    rig.sends_after(timeout(17) + timeout(15), ["REJ 4"]);
+    assert_eq!(rig.down(conn), CloseReason::Unreachable);
+}
+
+#[test]
+fn the_first_data_stands_in_for_a_lost_rtu_and_a_stray_packet_does_not() {
+    let (mut rig, listener) = Rig::listening();
+    let (conn, rep, _) = rig.accepts(&listener, Mad::req(), &Offer::DEFAULT);
+    rig.receives(conn.qp(), 8, [1]);
+    rig.drops(77, ack(), b"", StaleResponse);
+    assert_eq!(rig.events(), []);
+    rig.sends_after(timeout(17) + timeout(15), ["REP"]);
+
+    rig.takes(first_psn(&rep, 20), send(Only), b"a");
+    assert_eq!(rig.events(), [Event::Established(conn.id())]);
+    rig.completes([(1, Ok(1))]);
+    assert_eq!(rig.sent().len(), 1);
+    rig.stays_silent();
+}
+
+#[test]
+fn a_new_request_from_a_connected_queue_pair_ends_the_old_connection() {
+    let (mut rig, listener) = Rig::listening();
+    let (conn, _, id) = rig.accepts(&listener, Mad::req(), &Offer::DEFAULT);
+    rig.hears(Mad::rtu(id)).unwrap();
+    assert_eq!(rig.hears(Mad::req().set(0, 4, 99)), Err(StaleConnection));
+    let [rej, dreq] = rig.sends(["REJ 10", "DREQ"]);
+    assert_eq!(
+        (get(&rej, 4, 4), get(&dreq, 4, 4), rig.down(conn)),
+        (99, PEER_ID, CloseReason::Stale)
+    );
+    let _second_try = rig.accepts(&listener, Mad::req().set(0, 4, 100), &Offer::DEFAULT);
+}
+
+#[test]
+fn a_peer_that_gives_up_is_found_by_its_own_id() {
+    let (mut rig, listener) = Rig::listening();
+    rig.hears(Mad::req()).unwrap();
+    rig.hears(Mad::rej(0, 4)).unwrap();
+    assert!(rig.nic().incoming(&listener).is_none());
+    rig.stays_silent();
+
+    rig.hears(Mad::req()).unwrap();
+    let (request, qp) = (rig.nic().incoming(&listener).unwrap(), rig.open(Access::NONE));
+    rig.hears(Mad::rej(0, 4)).unwrap();
+    let conn = rig.nic().accept(request, qp, &Offer::DEFAULT).unwrap();
+    assert_eq!(
+        rig.down(conn),
+        CloseReason::Rejected { reason: RejectReason::TIMEOUT, depths: None }
+    );
+    rig.stays_silent();
+}
+
+#[test]
+fn rejecting_sends_only_our_data_and_unlistening_rejects_those_who_wait() {
+    let (mut rig, listener) = Rig::listening();
+    rig.hears(Mad::req().bytes(176, b"a secret")).unwrap();
+    rig.hears(Mad::req().set(32, 3, 0x99).bytes(176, b"a secret")).unwrap();
+    let request = rig.nic().incoming(&listener).unwrap();
+    rig.nic().reject(request, b"no").unwrap();
+    rig.nic().unlisten(listener).unwrap();
+    let [rejected, unheard] = rig.sends(["REJ 28", "REJ 8"]);
+    assert_eq!(
+        (&body(&rejected)[84..92], &body(&unheard)[84..92]),
+        (&b"no\0\0\0\0\0\0"[..], &[0; 8][..])
+    );
+}
+
+#[test]
+fn a_request_that_finds_the_tables_full_is_rejected_and_disturbs_no_other() {
+    let mut rig = Rig::with(|_, capacity| capacity.handshakes = 1);
+    let listener = rig.nic().listen::<Rc>(LISTENING).unwrap();
+    let (_conn, _, id) = rig.accepts(&listener, Mad::req(), &Offer::DEFAULT);
+    let second = Mad::req().set(0, 4, 99).set(32, 3, 0x99);
+    assert_eq!(rig.hears(second.clone()), Err(NoRoom));
+    rig.sends(["REJ 3"]);
+    rig.hears(Mad::rtu(id)).unwrap();
+    let _second = rig.accepts(&listener, second, &Offer::DEFAULT);
+}

@@ -1,0 +1,121 @@
+//! Disconnects and timewait.
+
+use keyway::roce::DropReason::*;
+use keyway::state::Up;
+use keyway::wire::roce::Position::Only;
+use keyway::{CloseReason, Conn, Error, Event, Failure, Offer, Work};
+
+use crate::support::cm::*;
+use crate::support::rig::{PEER_QPN, Rig, timeout};
+use crate::support::script::*;
+use crate::support::zeros;
+
+/// An accepted connection, its ID, and the peer's first PSN.
+fn established() -> (Rig, Conn<Up>, u64, u32) {
+    let (mut rig, listener) = Rig::listening();
+    let (conn, rep, id) = rig.accepts(&listener, Mad::req(), &Offer::DEFAULT);
+    rig.hears(Mad::rtu(id)).unwrap();
+    let conn = rig.up(conn);
+    rig.events();
+    (rig, conn, id, first_psn(&rep, 20))
+}
+
+#[test]
+fn closing_acknowledges_the_last_message_first_and_timewait_lasts_one_ack_timeout() {
+    let (mut rig, conn, id, psn) = established();
+    rig.receives(conn.qp(), 8, [1, 2]);
+    rig.takes(psn, send(Only), b"a");
+    let conn = rig.nic().close(conn).unwrap();
+    rig.completes([(1, Ok(1)), (2, Err(Failure::Flushed))]);
+    let [_, dreq] = rig.sends([&format!("ack {psn}"), "DREQ"]);
+    assert_eq!(
+        (get(&dreq, 0, 4), get(&dreq, 4, 4), get(&dreq, 8, 3)),
+        (id, PEER_ID, PEER_QPN.get().into())
+    );
+    assert_ne!(transaction(&dreq), TRANSACTION);
+
+    rig.hears(Mad::drep(id)).unwrap();
+    assert_eq!(rig.hears(Mad::drep(id)), Err(UnexpectedMessage));
+    rig.net.run_for(timeout(14));
+    assert_eq!(rig.hears(Mad::req()), Err(StaleConnection));
+    rig.sends(["REJ 10"]);
+    let refused = rig.nic().release(conn).unwrap_err();
+    assert_eq!((refused.why, rig.events()), (Error::TimeWait, vec![]));
+    rig.sends_after(timeout(14), []);
+    assert_eq!(rig.events(), [Event::Releasable(refused.back.id())]);
+    assert!(rig.nic().release(refused.back).is_ok());
+}
+
+#[test]
+fn an_unanswered_disconnect_is_resent_and_still_ends() {
+    let (mut rig, conn, ..) = established();
+    let conn = rig.nic().close(conn).unwrap();
+    rig.sends(["DREQ"]);
+    for _ in 0..2 {
+        rig.sends_after(timeout(17) + timeout(15), ["DREQ"]);
+    }
+    rig.stays_silent();
+    assert_eq!(conn.reason(), CloseReason::Local);
+    assert!(rig.nic().release(conn).is_ok());
+}
+
+#[test]
+fn the_peer_s_disconnect_is_answered_unasked_and_as_often_as_it_comes() {
+    let (mut rig, conn, id, _) = established();
+    rig.post(conn.qp(), Work::send(zeros(1)).tag(1));
+    rig.sent();
+    assert_eq!(rig.hears(Mad::dreq(id, PEER_QPN)), Err(UnknownQp));
+    rig.sends([]);
+
+    let mut dreq = Mad::dreq(id, rig.qpn);
+    dreq.0[15] = 0xEE;
+    let answer = |rig: &mut Rig, result| {
+        assert_eq!(rig.hears(dreq.clone()), result);
+        let [drep] = rig.sends(["DREP"]);
+        assert_eq!(
+            (get(&drep, 0, 4), get(&drep, 4, 4), transaction(&drep) & 0xFF),
+            (id, PEER_ID, 0xEE)
+        );
+    };
+    answer(&mut rig, Ok(()));
+    assert_eq!(rig.events(), [Event::Closed(conn.id(), CloseReason::Peer)]);
+    rig.completes([(1, Err(Failure::Flushed))]);
+    answer(&mut rig, Err(UnexpectedMessage));
+    rig.nic().discard(conn).unwrap();
+    rig.stays_silent();
+    answer(&mut rig, Err(UnknownConnection));
+}
+
+#[test]
+fn crossed_disconnects_answer_each_other() {
+    let (mut rig, conn, id, _) = established();
+    let conn = rig.nic().close(conn).unwrap();
+    rig.sends(["DREQ"]);
+    rig.hears(Mad::dreq(id, rig.qpn)).unwrap();
+    rig.sends(["DREP"]);
+    rig.stays_silent();
+    assert_eq!(rig.events(), [Event::Releasable(conn.id())]);
+}
+
+#[test]
+fn a_disconnect_may_come_before_the_rtu() {
+    let (mut rig, listener) = Rig::listening();
+    let (conn, _, id) = rig.accepts(&listener, Mad::req(), &Offer::DEFAULT);
+    rig.hears(Mad::dreq(id, rig.qpn)).unwrap();
+    rig.sends(["DREP"]);
+    assert_eq!(rig.hears(Mad::rtu(id)), Err(UnexpectedMessage));
+    assert_eq!(rig.down(conn), CloseReason::Peer);
+}
+
+#[test]
+fn closing_on_a_failed_receive_reports_the_failure_at_both_ends() {
+    let (mut rig, conn, _, psn) = established();
+    rig.receives(conn.qp(), 1, [1]);
+    rig.drops(psn, send(Only), b"ab", TooLong);
+    rig.completes([(1, Err(Failure::MessageTooLong))]);
+    assert_eq!(
+        rig.nic().close(conn).unwrap().reason(),
+        CloseReason::Failed(Failure::MessageTooLong)
+    );
+    rig.sends([&format!("nak {psn} 0x61"), "DREQ"]);
+}

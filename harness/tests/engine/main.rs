@@ -1,0 +1,16 @@
+//! The RoCE engine on the simulated network: against itself under faults, and against a scripted
+//! peer for each rule of the wire.
+
+mod accepting;
+mod allocation;
+mod churn;
+mod closing;
+mod connecting;
+mod faults;
+mod framing;
+mod memory;
+mod queues;
+mod requester;
+mod responder;
+mod support;
+mod unreliable;
