@@ -170,3 +170,14 @@ pub trait InfiniBand: Backend {
     fn cancel_lookup(&mut self, lookup: Handle) -> Result<(), Error>;
     fn answer(&mut self, request: Handle, qp: Handle, private_data: &[u8]) -> Result<(), Error>;
 }
+
+/// A backend from another crate, whose owner must do its I/O through [`Nic::io`](crate::Nic::io).
+pub trait Driven: Backend {
+    /// What the owner may do. It must offer nothing that could falsify a token.
+    type Io<'a>
+    where
+        Self: 'a;
+
+    /// Lends that much of the backend.
+    fn io(&mut self) -> Self::Io<'_>;
+}

@@ -6,6 +6,7 @@ mod memory;
 mod queue_pair;
 mod work;
 
+use crate::backend::Driven;
 use crate::{Backend, Error, Limits, Refused};
 
 /// An RDMA device, with the typed API over it.
@@ -25,6 +26,14 @@ impl<B: Backend> Nic<B> {
     /// The backend, to look at.
     pub const fn backend(&self) -> &B {
         &self.0
+    }
+
+    /// The part of the backend that its owner drives.
+    pub fn io(&mut self) -> B::Io<'_>
+    where
+        B: Driven,
+    {
+        self.0.io()
     }
 
     /// What the device can do.
