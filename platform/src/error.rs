@@ -14,6 +14,9 @@ pub enum Error {
     /// A connection did not come up.
     #[error("no connection: {0}")]
     NotConnected(CloseReason),
+    /// No device or port fits. The words say why, and what may mend it.
+    #[error("{0}")]
+    NoDevice(String),
     /// The operating system refused.
     #[error("{what}: {}", r#source)]
     Io {

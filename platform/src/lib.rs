@@ -14,6 +14,8 @@ mod host;
 mod link;
 mod pcap;
 mod udp;
+#[cfg(feature = "verbs")]
+pub mod verbs;
 
 pub use clock::Clock;
 pub use crc::crc32;

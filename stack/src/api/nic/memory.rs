@@ -29,8 +29,6 @@ impl<B: Backend> Nic<B> {
     }
 
     /// Like [`grant`](Self::grant), with `base` as the address of the first byte.
-    ///
-    /// A verbs device needs `base` to have the same offset within a page as the buffer.
     pub fn grant_at(
         &mut self,
         pd: &Pd,

@@ -1,0 +1,213 @@
+//! The backend traits. The work is done in the module of each kind of object.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use keyway::backend::{Handle, Job, Progress, QpSpec, Scope, Service, Transition};
+use keyway::{
+    Access, Backend, Buffers, CloseReason, Destination, Dial, Done, Error, Event, InfiniBand,
+    Limits, Offer, Psn, Qpn, Refused, Remote, Terms, Wake, Work,
+};
+
+use super::cq::CompletionQueue;
+use super::domain::Domain;
+use super::{Buffer, Verbs};
+
+impl Backend for Verbs {
+    type Buf = Buffer;
+
+    fn limits(&self) -> Limits {
+        self.port.limits
+    }
+
+    fn create_pd(&mut self) -> Result<Handle, Error> {
+        Ok(self.domains.insert(Arc::new(Domain::new(&self.port)?)))
+    }
+
+    fn destroy_pd(&mut self, pd: Handle) -> Result<(), Error> {
+        self.domains.remove(pd).map(drop)
+    }
+
+    fn create_cq(&mut self, wake: Wake) -> Result<Handle, Error> {
+        Ok(self.cqs.insert(CompletionQueue::new(wake, self.driver())))
+    }
+
+    fn destroy_cq(&mut self, cq: Handle) -> Result<(), Error> {
+        if self.cqs.get(cq)?.is_in_use() {
+            return Err(Error::InUse);
+        }
+        self.cqs.remove(cq).map(drop)
+    }
+
+    fn create_qp(&mut self, spec: &QpSpec) -> Result<Handle, Error> {
+        self.make_qp(spec)
+    }
+
+    fn transition(&mut self, qp: Handle, to: Transition) -> Result<(), Error> {
+        self.move_qp(qp, to)
+    }
+
+    fn destroy_qp(&mut self, qp: Handle) -> Result<(), Error> {
+        self.free_qp(qp)
+    }
+
+    fn discard(&mut self, qp: Handle) -> Result<(), Error> {
+        self.discard_qp(qp)
+    }
+
+    fn post(&mut self, qp: Handle, job: Job<Buffer>) -> Result<(), Refused<Job<Buffer>>> {
+        let mut batch = [Some(job)];
+        match (self.post_jobs(qp, &mut batch, |job| job), batch) {
+            (Err(why), [Some(back)]) => Err(Refused { why, back }),
+            _ => Ok(()),
+        }
+    }
+
+    fn post_batch<K>(
+        &mut self,
+        qp: Handle,
+        batch: &mut [Option<Work<K, Buffer>>],
+    ) -> Result<(), Error> {
+        self.post_jobs(qp, batch, Work::as_ref)
+    }
+
+    fn poll(&mut self, cq: Handle) -> Option<Done<Buffer>> {
+        self.next_done(cq)
+    }
+
+    fn poll_event(&mut self, cq: Handle) -> Option<Event> {
+        self.cqs.get_mut(cq).ok()?.events.pop_front()
+    }
+
+    fn grant(
+        &mut self,
+        scope: Scope,
+        buffer: Buffer,
+        access: Access,
+    ) -> Result<(Handle, Remote), Refused<Buffer>> {
+        match scope {
+            Scope::Domain { pd, base } => self.grant_region(pd, base, buffer, access),
+            Scope::Window { qp } => self.grant_window(qp, buffer, access),
+        }
+    }
+
+    fn revoke(&mut self, region: Handle) -> Result<Buffer, Error> {
+        self.revoke_region(region)
+    }
+
+    fn copy_in(&mut self, region: Handle, offset: usize, bytes: &[u8]) -> Result<(), Error> {
+        self.regions.get_mut(region)?.memory.store(offset, bytes)
+    }
+
+    fn copy_out(&self, region: Handle, offset: usize, bytes: &mut [u8]) -> Result<(), Error> {
+        self.regions.get(region)?.memory.load(offset, bytes)
+    }
+
+    fn listen(
+        &mut self,
+        service: Service,
+        address: SocketAddr,
+    ) -> Result<(Handle, SocketAddr), Error> {
+        self.open_port(service, unmapped(address))
+    }
+
+    fn unlisten(&mut self, listener: Handle) -> Result<(), Error> {
+        self.close_port(listener)
+    }
+
+    fn incoming(&mut self, listener: Handle) -> Option<(Handle, Terms)> {
+        self.next_request(listener)
+    }
+
+    fn private_data(&self, request: Handle) -> &[u8] {
+        self.requests.get(request).map_or(&[], |request| &request.private_data)
+    }
+
+    fn accept(&mut self, request: Handle, qp: Handle, offer: &Offer<'_>) -> Result<(), Error> {
+        self.take_request(request, qp, offer)
+    }
+
+    fn reject(&mut self, request: Handle, private_data: &[u8]) -> Result<(), Error> {
+        self.refuse_request(request, private_data)
+    }
+
+    fn connect(&mut self, qp: Handle, to: SocketAddr, dial: &Dial<'_>) -> Result<(), Error> {
+        self.dial(qp, unmapped(to), dial)
+    }
+
+    fn advance(&mut self, qp: Handle, on_private_data: &mut dyn FnMut(&[u8])) -> Progress {
+        self.progress(qp, on_private_data)
+    }
+
+    fn terms(&self, qp: Handle) -> Result<Terms, Error> {
+        self.agreed_terms(qp)
+    }
+
+    fn find_connection(&self, peer: SocketAddr) -> Option<Handle> {
+        self.connection_to(unmapped(peer))
+    }
+
+    fn close(&mut self, qp: Handle) -> Result<CloseReason, Error> {
+        self.close_connection(qp)
+    }
+
+    fn release(&mut self, qp: Handle) -> Result<(), Error> {
+        self.release_connection(qp)
+    }
+}
+
+/// On an iWARP device, what that protocol lacks is refused with [`Error::Unsupported`].
+impl InfiniBand for Verbs {
+    fn qpn(&self, qp: Handle) -> Result<Qpn, Error> {
+        self.qps.get(qp).map(|pair| Qpn::new(pair.raw.number))
+    }
+
+    fn random_psn(&mut self) -> Psn {
+        use std::hash::{BuildHasher, RandomState};
+        // Each `RandomState` has keys of its own, drawn from the system.
+        Psn::new(RandomState::new().hash_one(()) as u32)
+    }
+
+    fn create_srq(&mut self, pd: Handle, depth: u32) -> Result<Handle, Error> {
+        self.make_srq(pd, depth)
+    }
+
+    fn post_shared(&mut self, srq: Handle, job: Job<Buffer>) -> Result<(), Refused<Job<Buffer>>> {
+        self.post_on_srq(srq, job)
+    }
+
+    fn destroy_srq(
+        &mut self,
+        srq: Handle,
+        give_back: &mut dyn FnMut(u64, Buffers<Buffer>),
+    ) -> Result<(), Error> {
+        self.free_srq(srq, give_back)
+    }
+
+    fn lookup(&mut self, service: SocketAddr, dial: &Dial<'_>) -> Result<Handle, Error> {
+        self.start_lookup(unmapped(service), dial)
+    }
+
+    fn advance_lookup(
+        &mut self,
+        lookup: Handle,
+        on_private_data: &mut dyn FnMut(&[u8]),
+    ) -> Progress<Destination> {
+        self.lookup_progress(lookup, on_private_data)
+            .unwrap_or_else(|error| Progress::Down(CloseReason::Error(error)))
+    }
+
+    fn cancel_lookup(&mut self, lookup: Handle) -> Result<(), Error> {
+        self.end_lookup(lookup).map(drop)
+    }
+
+    fn answer(&mut self, request: Handle, qp: Handle, private_data: &[u8]) -> Result<(), Error> {
+        self.answer_lookup(request, qp, private_data)
+    }
+}
+
+/// An IPv4 address that is written as an IPv6 one is IPv4.
+fn unmapped(mut address: SocketAddr) -> SocketAddr {
+    address.set_ip(address.ip().to_canonical());
+    address
+}

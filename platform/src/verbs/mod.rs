@@ -1,0 +1,142 @@
+//! The backend for libibverbs devices.
+//!
+//! ```no_run
+//! use keyway_platform::Host;
+//! use keyway_platform::verbs::{Config, VerbsHost};
+//!
+//! let mut host = VerbsHost::open(&Config::default().device("rxe0"))?;
+//! println!("{:?}", host.nic().limits());
+//! # Ok::<(), keyway_platform::Error>(())
+//! ```
+//!
+//! It has been tested on Linux's software devices, rxe and siw, and on no hardware NIC.
+
+mod backend;
+mod buffer;
+mod completion;
+mod connection;
+mod cq;
+mod devices;
+mod domain;
+mod host;
+mod listener;
+mod lookup;
+mod port;
+mod post;
+mod qp;
+mod queue;
+mod region;
+mod request;
+mod srq;
+mod sys;
+mod table;
+
+use std::collections::{BTreeMap, HashMap};
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+
+use keyway::backend::Handle;
+use rustix::event::epoll;
+
+pub use buffer::Buffer;
+pub use devices::{Device, DevicePort, Gid, devices};
+use host::Source;
+pub use host::VerbsHost;
+pub use port::{Config, Driver};
+use table::Table;
+
+/// One port of a libibverbs device, as a [`Backend`](keyway::Backend). A [`VerbsHost`] owns it.
+pub struct Verbs {
+    qps: Table<qp::QueuePair>,
+    requests: Table<listener::Request>,
+    listeners: Table<listener::Listener>,
+    lookups: Table<lookup::Lookup>,
+    regions: Table<region::Region>,
+    srqs: Table<srq::SharedQueue>,
+    cqs: Table<cq::CompletionQueue>,
+    domains: Table<Arc<domain::Domain>>,
+    allocator: buffer::Allocator,
+
+    /// The queue pairs by the numbers in their completions and events.
+    by_number: BTreeMap<u32, Handle>,
+    /// What each ID of the connection manager belongs to, by its key.
+    owners: HashMap<usize, Owner>,
+    /// Counts the requests posted.
+    serial: u64,
+    /// The byte of a window's key that the device leaves to its user.
+    window_key: u8,
+    staging: post::Staging,
+    /// Fetched from the device, and not yet handled.
+    completions: Vec<sys::ffi::ibv_wc>,
+    /// The queue pairs that have been seen to fail, and not yet halted.
+    failing: Vec<Handle>,
+    /// Whether anything outside the completion queues has changed since the host last waited.
+    news: bool,
+
+    epoll: OwnedFd,
+    channel: Arc<sys::Channel>,
+    cm: Arc<sys::CmChannel>,
+    port: port::Port,
+}
+
+#[derive(Clone, Copy)]
+enum Owner {
+    Connection(Handle),
+    Listener(Handle),
+    Lookup(Handle),
+}
+
+impl Verbs {
+    /// The device's driver.
+    pub fn driver(&self) -> Driver {
+        self.port.driver()
+    }
+
+    fn open(config: &Config) -> Result<Self, crate::Error> {
+        let (port, cm) = port::Port::open(config)?;
+        let channel = Arc::new(sys::Channel::new(&port.context)?);
+        let refused = sys::os_error("could not watch the device's descriptors");
+        let epoll = epoll::create(epoll::CreateFlags::CLOEXEC).map_err(&refused)?;
+        for (source, descriptor) in [
+            (Source::Completions, channel.as_fd()),
+            (Source::Device, port.context.as_fd()),
+            (Source::Connections, cm.as_fd()),
+        ] {
+            let name = epoll::EventData::new_u64(source as u64);
+            epoll::add(&epoll, descriptor, name, epoll::EventFlags::IN).map_err(&refused)?;
+        }
+        Ok(Self {
+            qps: Table::new(),
+            requests: Table::new(),
+            listeners: Table::new(),
+            lookups: Table::new(),
+            regions: Table::new(),
+            srqs: Table::new(),
+            cqs: Table::new(),
+            domains: Table::new(),
+            allocator: buffer::Allocator::default(),
+            by_number: BTreeMap::new(),
+            owners: HashMap::new(),
+            serial: 0,
+            window_key: 0,
+            staging: post::Staging::default(),
+            completions: Vec::new(),
+            failing: Vec::new(),
+            news: false,
+            epoll,
+            channel,
+            cm,
+            port,
+        })
+    }
+}
+
+impl Drop for Verbs {
+    fn drop(&mut self) {
+        let all: Vec<_> = self.qps.iter().map(|(qp, _)| qp).collect();
+        for qp in all {
+            // If the device will not stop, its registrations keep the memory that it can reach.
+            let _ = self.halt(qp);
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! The port that a backend runs on: finding it, its limits, and the ways from it to peers.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::sync::Arc;
+
+use keyway::backend::{MAX_PIECES, Payload, Service};
+use keyway::{Error, Limits, Marking};
+
+use super::sys::{CmChannel, CmId, Context, Zeroed, ffi};
+use super::{Buffer, devices};
+
+/// Which port to open. The default is the first that is active.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Config {
+    device: Option<String>,
+    address: Option<IpAddr>,
+}
+
+impl Config {
+    /// Looks only at the device of this name.
+    pub fn device(mut self, name: impl Into<String>) -> Self {
+        self.device = Some(name.into());
+        self
+    }
+
+    /// Takes the port that has `address`, and sends only from that. Otherwise each peer is reached
+    /// from the source address of the route to it.
+    pub fn address(mut self, address: IpAddr) -> Self {
+        self.address = Some(address.to_canonical()).filter(|address| !address.is_unspecified());
+        self
+    }
+}
+
+/// The drivers whose departures from the standard the backend makes up for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Driver {
+    /// Linux's soft-RoCE.
+    Rxe,
+    /// Linux's soft-iWARP.
+    Siw,
+    /// Any other.
+    Other,
+}
+
+pub(super) struct Port {
+    pub(super) context: Arc<Context>,
+    pub(super) number: u8,
+    pub(super) address: Option<IpAddr>,
+    pub(super) iwarp: bool,
+    pub(super) device: ffi::ibv_device_attr,
+    pub(super) limits: Limits,
+}
+
+impl Port {
+    /// Opens the port, and the channel through which its connections are made.
+    pub(super) fn open(config: &Config) -> Result<(Self, Arc<CmChannel>), crate::Error> {
+        let fault = |words: String| Err(crate::Error::NoDevice(words));
+        let mut contexts = devices::open_all()?;
+        if let Some(name) = &config.device {
+            contexts.retain(|context| context.name() == *name);
+            if contexts.is_empty() {
+                return fault(format!("there is no RDMA device {name}; see `keyway devices`"));
+            }
+        }
+        let cm = Arc::new(CmChannel::new()?);
+        let owner = config.address.map(|address| {
+            CmId::bound(&cm, Service::Rc, (address, 0).into()).ok().and_then(|id| id.port())
+        });
+        let mut down = None;
+        for context in contexts {
+            let device = devices::describe(&context)?;
+            for port in device.ports {
+                let name = (device.name.clone(), port.number);
+                // A port that is down has lost its addresses, so it may be the one that is meant.
+                if !port.active && owner.iter().flatten().all(|owner| *owner == name) {
+                    down.get_or_insert(name);
+                } else if owner.as_ref().is_none_or(|owner| *owner == Some(name)) {
+                    return Ok((Self::new(context, port.number, config.address)?, cm));
+                }
+            }
+        }
+        let down = down.map(|(device, port)| {
+            format!("port {port} of {device} is down; check its cable, and bring its interface up")
+        });
+        fault(match (config.address, down) {
+            (Some(address), Some(down)) => format!("no active port has {address}, and {down}"),
+            (Some(address), None) => format!("no RDMA port has {address}; see `keyway devices`"),
+            (None, down) => down.unwrap_or_else(|| "no RDMA device has a port".into()),
+        })
+    }
+
+    fn new(context: Context, number: u8, address: Option<IpAddr>) -> Result<Self, Error> {
+        let (device, port, iwarp) =
+            (context.attributes()?, context.port(number)?, context.is_iwarp());
+        // rdma_cm has a byte for each depth, and takes 255 to mean "the most".
+        let depth = |most: i32| most.clamp(0, 254) as u16;
+        let mut limits = Limits::default();
+        limits.queue_pairs = count(device.max_qp);
+        limits.queue_depth = count(device.max_qp_wr).min(count(device.max_cqe) / 2);
+        limits.message_len = port.max_msg_sz.min(Payload::<Buffer>::MAX_LEN);
+        limits.initiator_depth = depth(device.max_qp_init_rd_atom);
+        limits.responder_resources = depth(device.max_qp_rd_atom);
+        limits.mtu = devices::mtu(port.active_mtu).filter(|_| !iwarp);
+        limits.atomics = device.atomic_cap != ffi::ibv_atomic_cap::IBV_ATOMIC_NONE;
+        limits.immediates = !iwarp;
+        (limits.connect_data, limits.accept_data, limits.reject_data) =
+            if iwarp { (255, 255, 255) } else { (56, 196, 148) };
+        Ok(Self { context: Arc::new(context), number, address, iwarp, device, limits })
+    }
+
+    pub(super) fn has_windows(&self) -> bool {
+        use ffi::ibv_device_cap_flags as can;
+        let type_2 = can::IBV_DEVICE_MEM_WINDOW_TYPE_2A | can::IBV_DEVICE_MEM_WINDOW_TYPE_2B;
+        self.device.device_cap_flags & type_2.0 != 0
+    }
+
+    pub(super) fn driver(&self) -> Driver {
+        match self.device.vendor_id {
+            0xFF_FFFF => Driver::Rxe,
+            0x62_6D74 => Driver::Siw,
+            _ => Driver::Other,
+        }
+    }
+
+    /// The pieces that one request may have: the API's, and one for a datagram's network header.
+    pub(super) fn pieces(&self, device_limit: i32) -> u32 {
+        count(device_limit).min(MAX_PIECES as u32 + 1)
+    }
+
+    /// Refuses on iWARP what only InfiniBand's transports have.
+    pub(super) fn require_infiniband(&self) -> Result<(), Error> {
+        let words = "an iWARP device has only RC, and connects it only by `connect` and `accept`";
+        if self.iwarp { Err(Error::Unsupported(words)) } else { Ok(()) }
+    }
+
+    /// Whether the kernel has tied `id` to this port.
+    pub(super) fn owns(&self, id: &CmId) -> bool {
+        id.port() == Some((self.context.name(), self.number))
+    }
+
+    /// The address, with port zero, from which `peer` is reached.
+    pub(super) fn source_for(&self, peer: SocketAddr) -> Result<SocketAddr, Error> {
+        let ip = peer.ip();
+        if ip.is_unspecified() || ip.is_multicast() || ip == Ipv4Addr::BROADCAST {
+            return Err(Error::BadPeerAddress);
+        }
+        let mut source = match (self.address, peer) {
+            (Some(address), _) if address.is_ipv4() != ip.is_ipv4() => Err(Error::NoLocalAddress),
+            (Some(address), _) => Ok((address, 0).into()),
+            (None, SocketAddr::V4(_)) => route_source(Ipv4Addr::UNSPECIFIED.into(), peer),
+            (None, SocketAddr::V6(_)) => route_source(Ipv6Addr::UNSPECIFIED.into(), peer),
+        }?;
+        if let (SocketAddr::V6(source), SocketAddr::V6(peer)) = (&mut source, peer) {
+            source.set_scope_id(peer.scope_id());
+        }
+        source.set_port(0);
+        Ok(source)
+    }
+
+    /// The address vector for `peer`, from the RoCEv2 GID of the source address.
+    pub(super) fn path_to(
+        &self,
+        peer: IpAddr,
+        marking: Marking,
+    ) -> Result<ffi::ibv_ah_attr, Error> {
+        let peer = peer.to_canonical();
+        let source = self.source_for((peer, 0).into())?.ip();
+        let gid = devices::gids(&self.context, self.number).find(|gid| gid.address == Some(source));
+        let mut path = ffi::ibv_ah_attr { is_global: 1, port_num: self.number, ..Zeroed::zeroed() };
+        path.grh.sgid_index = gid.ok_or(Error::NoLocalAddress)?.index;
+        path.grh.dgid.raw = match peer {
+            IpAddr::V4(peer) => peer.to_ipv6_mapped().octets(),
+            IpAddr::V6(peer) => peer.octets(),
+        };
+        mark(&mut path, marking);
+        Ok(path)
+    }
+}
+
+/// Connecting a UDP socket asks the kernel's routes, and sends nothing.
+fn route_source(any: IpAddr, peer: SocketAddr) -> Result<SocketAddr, Error> {
+    let ask = |socket: UdpSocket| socket.connect(peer).and_then(|()| socket.local_addr());
+    UdpSocket::bind((any, 0)).and_then(ask).map_err(|error| Error::Device {
+        what: "there is no route to the peer; check its address",
+        code: error.raw_os_error().unwrap_or(0),
+    })
+}
+
+pub(super) fn mark(path: &mut ffi::ibv_ah_attr, marking: Marking) {
+    (path.grh.traffic_class, path.grh.hop_limit) = (marking.traffic_class, marking.hop_limit);
+    path.sl = marking.service_level;
+}
+
+/// One of the device's limits, which C keeps in an int.
+pub(super) fn count(limit: i32) -> u32 {
+    limit.try_into().unwrap_or(0)
+}

@@ -1,0 +1,139 @@
+//! Posting jobs on a queue pair.
+
+use keyway::Error;
+use keyway::backend::{Handle, Job, Op, Service};
+
+use super::qp::State;
+use super::queue::{Posted, Purpose, Ticket};
+use super::request::{Pieces, Translator};
+use super::sys::ffi;
+use super::{Buffer, Verbs};
+
+/// The lists for one call to the device, kept so that posting allocates nothing.
+#[derive(Default)]
+pub(super) struct Staging {
+    tickets: Vec<Ticket>,
+    pieces: Vec<Pieces>,
+    sends: Vec<ffi::ibv_send_wr>,
+    receives: Vec<ffi::ibv_recv_wr>,
+}
+
+// SAFETY: the requests' pointers are followed only within the call that wrote them.
+unsafe impl Send for Staging {}
+
+impl Verbs {
+    /// Takes the jobs that the device accepts out of `batch`, up to the first refusal.
+    pub(super) fn post_jobs<W: Into<Job<Buffer>>>(
+        &mut self,
+        qp: Handle,
+        batch: &mut [Option<W>],
+        job_of: impl Fn(&W) -> &Job<Buffer>,
+    ) -> Result<(), Error> {
+        let Some(first) = batch.iter().flatten().next() else { return Ok(()) };
+        let receiving = job_of(first).op == Op::Recv;
+        let sends = &self.qps.get(qp)?.sends;
+        if !receiving && sends.free.len().min((sends.depth - sends.unpolled) as usize) < batch.len()
+        {
+            // Unsignalled requests leave without being polled.
+            self.reap_qp(qp);
+        }
+        let staged =
+            batch.iter().flatten().try_for_each(|work| self.stage(qp, job_of(work), receiving));
+
+        let (pair, staging) = (self.qps.get_mut(qp)?, &mut self.staging);
+        for (request, pieces) in staging.sends.iter_mut().zip(&mut staging.pieces) {
+            (request.sg_list, request.num_sge) = pieces.as_raw();
+        }
+        let posted = if pair.state == State::Failed {
+            Ok(())
+        } else if receiving {
+            let lists = staging.pieces.iter_mut().zip(&staging.tickets);
+            staging.receives.extend(lists.map(|(pieces, ticket)| pieces.receive(ticket.id)));
+            // SAFETY: `stage` checked each range. What they lie in moves into the queue's record
+            // below, and stays there until the device is done with it.
+            unsafe { pair.raw.post_recv(&mut staging.receives) }
+        } else {
+            // SAFETY: as above, and `stage` checked that each operation suits the transport.
+            unsafe { pair.raw.post_send(&mut staging.sends) }
+        };
+        // A device may refuse because the queue pair has failed, and then the work is flushed.
+        let all = staging.tickets.len();
+        let (taken, broken) = match posted {
+            Ok(()) => (all, false),
+            Err((taken, _)) if taken == all || pair.raw.has_failed() => (all, true),
+            Err((taken, _)) => (taken, false),
+        };
+
+        let queue = if receiving { &mut pair.receives } else { &mut pair.sends };
+        for refused in staging.tickets.drain(taken..) {
+            queue.free.push(refused.place);
+            queue.unpolled -= 1;
+            // The refused one may have been the one to signal.
+            queue.quiet_run = queue.depth;
+        }
+        for (ticket, work) in
+            staging.tickets.drain(..).zip(batch.iter_mut().filter_map(Option::take))
+        {
+            let purpose = Purpose::Job(work.into());
+            self.regions.count_use(&purpose, 1);
+            queue.posted.push_back(Posted { ticket, purpose });
+        }
+        staging.pieces.clear();
+        staging.sends.clear();
+        staging.receives.clear();
+        if pair.state == State::Failed {
+            self.flush(qp);
+        } else if broken {
+            self.fail(qp);
+        }
+        match posted {
+            Err((_, error)) if !broken => Err(error),
+            _ => staged,
+        }
+    }
+
+    fn stage(&mut self, qp: Handle, job: &Job<Buffer>, receiving: bool) -> Result<(), Error> {
+        let pair = self.qps.get_mut(qp)?;
+        let ready = if receiving { pair.state != State::Reset } else { pair.takes_sends() };
+        if !ready || pair.discarded || receiving != (job.op == Op::Recv) {
+            return Err(Error::WrongState);
+        } else if receiving && pair.spec.shared_receives.is_some() {
+            return Err(Error::SharedReceives);
+        }
+        let queue = if receiving { &mut pair.receives } else { &mut pair.sends };
+        if queue.unpolled >= queue.depth {
+            return Err(Error::QueueFull);
+        }
+        let mut ticket = queue.ticket(&mut self.serial, receiving)?;
+        let mut translator = Translator {
+            port: &self.port,
+            domain: &pair.domain,
+            regions: &self.regions,
+            allocator: &mut self.allocator,
+        };
+        let translated = translator.pieces(job, queue, &mut ticket).and_then(|pieces| {
+            let sender = (qp, pair.spec.service, &pair.settings);
+            Ok((
+                pieces,
+                (!receiving).then(|| translator.send(job, sender, &mut ticket)).transpose()?,
+            ))
+        });
+        let (mut pieces, request) = translated.inspect_err(|_| queue.free.push(ticket.place))?;
+        queue.unpolled += 1;
+        if let Some(mut request) = request {
+            // Only a completion frees places, so a run that would fill the queue asks for one.
+            queue.quiet_run += 1;
+            let full = queue.unpolled == queue.depth || queue.free.is_empty();
+            if job.signalled || full || queue.quiet_run > queue.depth / 2 {
+                request.send_flags |= ffi::ibv_send_flags::IBV_SEND_SIGNALED.0;
+                queue.quiet_run = 0;
+            }
+            self.staging.sends.push(request);
+        } else if pair.spec.service == Service::Ud {
+            pieces.lead_with_header(queue, ticket.place);
+        }
+        self.staging.tickets.push(ticket);
+        self.staging.pieces.push(pieces);
+        Ok(())
+    }
+}

@@ -1,0 +1,96 @@
+//! The record of what one send, receive or shared queue holds.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use keyway::Error;
+use keyway::backend::{Handle, Job, MAX_INLINE, MAX_PIECES};
+
+use super::buffer::{Allocator, Buffer};
+use super::domain::Domain;
+use super::sys::{self, ffi};
+
+/// Each request has this much scratch: for inline data, an atomic's result or a network header.
+const SCRATCH: usize = MAX_INLINE;
+
+pub(super) struct WorkQueue {
+    /// The most of the application's requests that may be posted and not yet polled.
+    pub(super) depth: u32,
+    /// How many are.
+    pub(super) unpolled: u32,
+    /// What the device holds, oldest first.
+    pub(super) posted: VecDeque<Posted>,
+    /// The places in the device's queue that are free.
+    pub(super) free: Vec<u32>,
+    /// The requests posted since the last that asked the device for a completion.
+    pub(super) quiet_run: u32,
+    scratch: Buffer,
+    scratch_key: u32,
+}
+
+/// A request that the device holds.
+pub(super) struct Posted {
+    pub(super) ticket: Ticket,
+    pub(super) purpose: Purpose,
+}
+
+pub(super) enum Purpose {
+    Job(Job<Buffer>),
+    /// The backend's own request, to bind this window.
+    Bind(Handle),
+}
+
+/// What the backend adds to a request.
+pub(super) struct Ticket {
+    /// What its completion will name it by. Later requests have larger ones.
+    pub(super) id: u64,
+    pub(super) place: u32,
+    pub(super) len: u32,
+    pub(super) constants: [Option<Arc<Buffer>>; MAX_PIECES],
+    pub(super) path: Option<Arc<sys::Ah>>,
+}
+
+impl Ticket {
+    /// Whether the request with this ID is a receive: a failed completion does not say.
+    pub(super) const fn is_receive(id: u64) -> bool {
+        id & 1 == 1
+    }
+}
+
+impl WorkQueue {
+    /// A queue of `depth` for the application, which has `places` on the device.
+    pub(super) fn new(
+        depth: u32,
+        places: u32,
+        domain: &Domain,
+        allocator: &mut Allocator,
+    ) -> Result<Self, Error> {
+        let scratch = allocator.alloc(places as usize * SCRATCH)?;
+        let scratch_key = domain.registration(&scratch)?.lkey;
+        let (posted, free) = (VecDeque::new(), (0..places).collect());
+        Ok(Self { depth, unpolled: 0, posted, free, quiet_run: 0, scratch, scratch_key })
+    }
+
+    /// Takes a place on the device. `serial` counts every request of the backend.
+    pub(super) fn ticket(&mut self, serial: &mut u64, receive: bool) -> Result<Ticket, Error> {
+        let place = self.free.pop().ok_or(Error::QueueFull)?;
+        *serial += 1;
+        let id = *serial << 1 | u64::from(receive);
+        Ok(Ticket { id, place, len: 0, constants: Default::default(), path: None })
+    }
+
+    /// The first `len` bytes of a request's scratch, as the device names them.
+    pub(super) fn scratch(&self, place: u32, len: usize) -> ffi::ibv_sge {
+        let addr = self.scratch.address() + u64::from(place) * SCRATCH as u64;
+        ffi::ibv_sge { addr, length: len.min(SCRATCH) as u32, lkey: self.scratch_key }
+    }
+
+    pub(super) fn fill_scratch(&mut self, place: u32, bytes: &[u8]) -> Result<(), Error> {
+        self.scratch.store(place as usize * SCRATCH, bytes)
+    }
+
+    pub(super) fn read_scratch<const N: usize>(&self, place: u32) -> Option<[u8; N]> {
+        let mut bytes = [0; N];
+        self.scratch.load(place as usize * SCRATCH, &mut bytes).ok().map(|()| bytes)
+    }
+}

@@ -1,0 +1,256 @@
+//! Granted memory: regions and windows.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use keyway::backend::{Handle, Op, Part, Service};
+use keyway::{Access, Error, Refused, Remote, Rkey};
+
+use super::domain::Domain;
+use super::qp::State;
+use super::queue::{Posted, Purpose, Ticket};
+use super::sys::{self, Zeroed, ffi};
+use super::table::Table;
+use super::{Buffer, Driver, Verbs};
+
+/// How long `revoke` gives the device to finish binding a window that nothing holds up.
+const BIND_PATIENCE: Duration = Duration::from_secs(1);
+
+pub(super) struct Region {
+    key: Key,
+    pub(super) domain: Arc<Domain>,
+    pub(super) remote: Remote,
+    /// What the device reaches.
+    pub(super) memory: Buffer,
+    /// The application's buffer, while `memory` is a copy of it that suits the chosen base.
+    original: Option<Buffer>,
+    /// The posted requests that name the region.
+    users: u32,
+}
+
+enum Key {
+    /// An empty region has no key that works.
+    None,
+    Own(sys::Mr),
+    Window {
+        qp: Handle,
+        window: sys::Mw,
+    },
+}
+
+impl Region {
+    /// The key and the first address under which local requests reach it.
+    pub(super) fn local(&self) -> (u32, u64) {
+        let lkey = match &self.key {
+            Key::None => 0,
+            Key::Own(mr) => mr.lkey,
+            Key::Window { window, .. } => window.mr.lkey,
+        };
+        (lkey, self.remote.address)
+    }
+
+    pub(super) fn is_window_of(&self, queue_pair: Handle) -> bool {
+        matches!(self.key, Key::Window { qp, .. } if qp == queue_pair)
+    }
+
+    /// Puts the memory out of every peer's reach.
+    pub(super) fn close(&mut self) -> Result<(), Error> {
+        match &mut self.key {
+            Key::None => Ok(()),
+            Key::Own(mr) => mr.deregister(),
+            Key::Window { window, .. } => window.free(),
+        }
+    }
+}
+
+impl Table<Region> {
+    /// Counts a request among the users of its regions as it is posted (1), or as it ends (-1).
+    pub(super) fn count_use(&mut self, purpose: &Purpose, change: i32) {
+        let mut count = |region| {
+            if let Ok(region) = self.get_mut(region) {
+                region.users = region.users.saturating_add_signed(change);
+            }
+        };
+        match purpose {
+            Purpose::Bind(window) => count(*window),
+            Purpose::Job(job) => {
+                if let Op::Invalidate { window } = job.op {
+                    count(window);
+                }
+                for part in job.payload.parts() {
+                    if let Part::Region { region, .. } = part {
+                        count(*region);
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// The verbs flags for a peer's rights.
+pub(super) fn remote_rights(access: Access) -> ffi::ibv_access_flags {
+    use ffi::ibv_access_flags as flags;
+    let pairs = [
+        (Access::READ, flags::IBV_ACCESS_REMOTE_READ),
+        (Access::WRITE, flags::IBV_ACCESS_REMOTE_WRITE),
+        (Access::ATOMIC, flags::IBV_ACCESS_REMOTE_ATOMIC),
+    ];
+    let given = pairs.into_iter().filter(|&(right, _)| access.allows(right));
+    given.fold(flags(0), |all, (_, flag)| all | flag)
+}
+
+impl Verbs {
+    pub(super) fn grant_region(
+        &mut self,
+        pd: Handle,
+        base: Option<u64>,
+        buffer: Buffer,
+        access: Access,
+    ) -> Result<(Handle, Remote), Refused<Buffer>> {
+        let address = base.unwrap_or(buffer.address());
+        let register = || {
+            let domain = self.domains.get(pd)?.clone();
+            let Some(last) = (buffer.len() as u64).checked_sub(1) else {
+                return Ok((domain, Key::None, Rkey(0), None));
+            };
+            address.checked_add(last).ok_or(Error::OutOfBounds)?;
+            if address != buffer.address() && self.driver() == Driver::Siw {
+                return Err(Error::Unsupported("siw cannot give a region another address"));
+            }
+            // A device translates whole pages, so both addresses need the same offset in one.
+            let page = rustix::param::page_size() as u64;
+            let mut copy = None;
+            if address % page != buffer.address() % page {
+                let room = Buffer::alone((address % page) as usize, buffer.len())?;
+                copy.insert(room).copy_from_slice(&buffer);
+            }
+            let memory = copy.as_ref().unwrap_or(&buffer);
+            let rights = remote_rights(access) | ffi::ibv_access_flags::IBV_ACCESS_LOCAL_WRITE;
+            let mr = sys::Mr::new(&domain.pd, &memory.arena().0, memory.extent(), address, rights)?;
+            let rkey = Rkey(mr.rkey);
+            Ok((domain, Key::Own(mr), rkey, copy))
+        };
+        let (domain, key, rkey, copy) = match register() {
+            Ok(registered) => registered,
+            Err(why) => return Err(Refused { why, back: buffer }),
+        };
+        let (memory, original) = match copy {
+            Some(copy) => (copy, Some(buffer)),
+            None => (buffer, None),
+        };
+        let remote = Remote { address, rkey };
+        Ok((
+            self.regions.insert(Region { key, domain, remote, memory, original, users: 0 }),
+            remote,
+        ))
+    }
+
+    pub(super) fn grant_window(
+        &mut self,
+        qp: Handle,
+        memory: Buffer,
+        access: Access,
+    ) -> Result<(Handle, Remote), Refused<Buffer>> {
+        let (domain, window, bind) = match self.bind(qp, &memory, access) {
+            Ok(bound) => bound,
+            Err(why) => return Err(Refused { why, back: memory }),
+        };
+        let remote = Remote { address: memory.address(), rkey: Rkey(window.rkey) };
+        let key = Key::Window { qp, window };
+        let region = Region { key, domain, remote, memory, original: None, users: 0 };
+        let handle = self.regions.insert(region);
+        if let (Some(ticket), Ok(pair)) = (bind, self.qps.get_mut(qp)) {
+            let purpose = Purpose::Bind(handle);
+            self.regions.count_use(&purpose, 1);
+            pair.sends.posted.push_back(Posted { ticket, purpose });
+            pair.windows.insert(handle);
+        }
+        Ok((handle, remote))
+    }
+
+    /// Makes a window, and posts the request to bind it unless the queue pair has failed.
+    fn bind(
+        &mut self,
+        qp: Handle,
+        memory: &Buffer,
+        access: Access,
+    ) -> Result<(Arc<Domain>, sys::Mw, Option<Ticket>), Error> {
+        self.reap_qp(qp);
+        let pair = self.qps.get_mut(qp)?;
+        if pair.spec.service != Service::Rc || !pair.takes_sends() {
+            return Err(Error::WrongState);
+        } else if !self.port.has_windows() {
+            return Err(Error::Unsupported("the device has no memory windows of type 2"));
+        } else if memory.is_empty() {
+            return Err(Error::Unsupported("a verbs device cannot bind a window of no bytes"));
+        }
+        self.window_key = self.window_key.wrapping_add(1);
+        let window = sys::Mw::new(pair.domain.registration(memory)?, self.window_key)?;
+        if pair.state == State::Failed {
+            return Ok((pair.domain.clone(), window, None));
+        }
+        let ticket = pair.sends.ticket(&mut self.serial, false)?;
+        let mut request = ffi::ibv_send_wr {
+            wr_id: ticket.id,
+            opcode: ffi::ibv_wr_opcode::IBV_WR_BIND_MW,
+            send_flags: ffi::ibv_send_flags::IBV_SEND_SIGNALED.0,
+            ..Zeroed::zeroed()
+        };
+        let bind_info = ffi::ibv_mw_bind_info {
+            mr: window.mr.as_ptr(),
+            addr: memory.address(),
+            length: memory.len() as u64,
+            mw_access_flags: remote_rights(access).0,
+        };
+        request.bind_mw_tso_union.bind_mw =
+            ffi::bind_mw_t { mw: window.as_ptr(), rkey: window.rkey, bind_info };
+        // SAFETY: the queue pair is RC. The window and its registration exist, and the caller
+        // keeps them and the memory in a region until the window has been freed.
+        match unsafe { pair.raw.post_send(&mut [request]) } {
+            Err((0, error)) => {
+                pair.sends.free.push(ticket.place);
+                Err(error)
+            }
+            _ => Ok((pair.domain.clone(), window, Some(ticket))),
+        }
+    }
+
+    pub(super) fn revoke_region(&mut self, handle: Handle) -> Result<Buffer, Error> {
+        if let Key::Window { qp, .. } = self.regions.get(handle)?.key {
+            self.await_bind(qp, handle);
+        }
+        let region = self.regions.get_mut(handle)?;
+        if region.users > 0 {
+            return Err(Error::InUse);
+        }
+        region.close()?;
+        let Region { key, memory, original, .. } = self.regions.remove(handle)?;
+        if let Key::Window { qp, .. } = key
+            && let Ok(pair) = self.qps.get_mut(qp)
+        {
+            pair.windows.remove(&handle);
+        }
+        let Some(mut original) = original else { return Ok(memory) };
+        original.copy_from_slice(&memory);
+        Ok(original)
+    }
+
+    /// The application cannot poll for a bind. So one that waits for no peer is waited for here.
+    fn await_bind(&mut self, qp: Handle, window: Handle) {
+        let deadline = Instant::now() + BIND_PATIENCE;
+        loop {
+            self.reap_qp(qp);
+            let Ok(pair) = self.qps.get(qp) else { return };
+            let mut leading_binds =
+                pair.sends.posted.iter().map_while(|posted| match posted.purpose {
+                    Purpose::Bind(window) => Some(window),
+                    Purpose::Job(_) => None,
+                });
+            let imminent = pair.state == State::Rts && leading_binds.any(|bound| bound == window);
+            if !imminent || Instant::now() > deadline {
+                return;
+            }
+            std::thread::yield_now();
+        }
+    }
+}

@@ -1,0 +1,221 @@
+//! Turns a job into what the device is given, checking everything that it names.
+
+use std::sync::Arc;
+
+use ffi::ibv_send_flags as Flags;
+use ffi::ibv_wr_opcode::*;
+use keyway::backend::{Handle, Job, MAX_PIECES, Op, Part, Payload, Service};
+use keyway::wire::roce::{Atomic, SendExtra};
+use keyway::{Error, Limit, Remote};
+
+use super::buffer::{Allocator, Buffer};
+use super::domain::Domain;
+use super::port::Port;
+use super::qp::Settings;
+use super::queue::{Ticket, WorkQueue};
+use super::region::Region;
+use super::sys::{Zeroed, ffi};
+use super::table::Table;
+
+/// A UD receive begins with this much room for the network header.
+pub(super) const NETWORK_HEADER: usize = 40;
+
+/// A scatter or gather list.
+#[derive(Clone, Copy)]
+pub(super) struct Pieces {
+    list: [ffi::ibv_sge; MAX_PIECES + 1],
+    count: usize,
+}
+
+impl Pieces {
+    pub(super) fn new() -> Self {
+        Self { list: [Zeroed::zeroed(); MAX_PIECES + 1], count: 0 }
+    }
+
+    /// Leaves out an empty piece, which some devices take for one of 2 GiB.
+    fn push(&mut self, piece: ffi::ibv_sge) {
+        if piece.length > 0 {
+            self.list[self.count] = piece;
+            self.count += 1;
+        }
+    }
+
+    /// Makes room for a datagram's network header in front of a receive's own pieces.
+    pub(super) fn lead_with_header(&mut self, queue: &WorkQueue, place: u32) {
+        self.push(queue.scratch(place, NETWORK_HEADER));
+        self.list[..self.count].rotate_right(1);
+    }
+
+    pub(super) fn as_raw(&mut self) -> (*mut ffi::ibv_sge, i32) {
+        (self.list.as_mut_ptr(), self.count as i32)
+    }
+
+    pub(super) fn receive(&mut self, wr_id: u64) -> ffi::ibv_recv_wr {
+        let (sg_list, num_sge) = self.as_raw();
+        ffi::ibv_recv_wr { wr_id, sg_list, num_sge, ..Zeroed::zeroed() }
+    }
+}
+
+/// What a job is checked against.
+pub(super) struct Translator<'a> {
+    pub(super) port: &'a Port,
+    pub(super) domain: &'a Arc<Domain>,
+    pub(super) regions: &'a Table<Region>,
+    pub(super) allocator: &'a mut Allocator,
+}
+
+impl Translator<'_> {
+    /// The job's memory. `ticket` is left holding whatever that needs besides the job itself.
+    pub(super) fn pieces(
+        &mut self,
+        job: &Job<Buffer>,
+        queue: &mut WorkQueue,
+        ticket: &mut Ticket,
+    ) -> Result<Pieces, Error> {
+        let mut pieces = Pieces::new();
+        let writes = match job.op {
+            Op::Atomic { .. } => {
+                ticket.len = size_of::<u64>() as u32;
+                pieces.push(queue.scratch(ticket.place, size_of::<u64>()));
+                return Ok(pieces);
+            }
+            Op::Invalidate { .. } => return Ok(pieces),
+            op => matches!(op, Op::Recv | Op::Read { .. }),
+        };
+        let read_only = || match writes {
+            true => Err(Error::Unsupported("constant and inline data cannot be written")),
+            false => Ok(()),
+        };
+        ticket.len = job.payload.measure(|region| Ok(self.region(region)?.memory.extent().1))?;
+        Limit::MessageLength.check(ticket.len, self.port.limits.message_len)?;
+        if let Payload::Inline(inline) = &job.payload {
+            read_only()?;
+            queue.fill_scratch(ticket.place, inline.as_bytes())?;
+            pieces.push(queue.scratch(ticket.place, inline.as_bytes().len()));
+        }
+        let domain = self.domain;
+        let local =
+            |buffer: &Buffer| Ok::<_, Error>((domain.registration(buffer)?.lkey, buffer.address()));
+        for (part, constant) in job.payload.parts().iter().zip(&mut ticket.constants) {
+            let ((lkey, base), start, length) = match *part {
+                Part::Empty => continue,
+                Part::Buffer { ref buffer, start, len } => (local(buffer)?, start, len),
+                Part::Region { region, start, len } => (self.region(region)?.local(), start, len),
+                Part::Constant(bytes) => {
+                    read_only()?;
+                    let copy = constant.insert(self.allocator.constant(bytes)?);
+                    (local(copy)?, 0, bytes.len() as u32)
+                }
+            };
+            pieces.push(ffi::ibv_sge { addr: base.wrapping_add(start as u64), length, lkey });
+        }
+        if pieces.count == 0 && self.port.iwarp {
+            // siw reads the first piece, even of a request that has none.
+            (pieces.list[0], pieces.count) = (queue.scratch(ticket.place, 0), 1);
+        }
+        Ok(pieces)
+    }
+
+    /// The request for a job on the send queue of `qp`, but for its pieces and its signalling.
+    pub(super) fn send(
+        &self,
+        job: &Job<Buffer>,
+        (qp, service, settings): (Handle, Service, &Settings),
+        ticket: &mut Ticket,
+    ) -> Result<ffi::ibv_send_wr, Error> {
+        self.check(job.op, service, settings)?;
+        let mut request = ffi::ibv_send_wr { wr_id: ticket.id, ..Zeroed::zeroed() };
+        let extra = &mut request.imm_data_invalidated_rkey_union;
+        let mut either = |immediate: Option<u32>, plain, with_immediate| {
+            extra.imm_data = immediate.unwrap_or(0).to_be();
+            if immediate.is_some() { with_immediate } else { plain }
+        };
+        let rdma = |at: Remote| ffi::rdma_t { remote_addr: at.address, rkey: at.rkey.0 };
+        request.opcode = match job.op {
+            Op::Send(SendExtra::None) => IBV_WR_SEND,
+            Op::Send(SendExtra::Immediate(value)) => {
+                either(Some(value), IBV_WR_SEND, IBV_WR_SEND_WITH_IMM)
+            }
+            Op::Send(SendExtra::Invalidate(rkey)) => {
+                extra.invalidated_rkey = rkey.0;
+                IBV_WR_SEND_WITH_INV
+            }
+            Op::Datagram { to, immediate } => {
+                let mtu = self.port.limits.mtu.map_or(0, |mtu| mtu.bytes());
+                Limit::MessageLength.check(ticket.len, mtu)?;
+                let path = ticket.path.insert(self.domain.path(self.port, to.address, to.marking)?);
+                // rxe would send the top bit as it is.
+                let qkey = if to.qkey.0 >> 31 == 1 { settings.qkey } else { to.qkey };
+                request.wr.ud =
+                    ffi::ud_t { ah: path.as_ptr(), remote_qpn: to.qpn.get(), remote_qkey: qkey.0 };
+                either(immediate, IBV_WR_SEND, IBV_WR_SEND_WITH_IMM)
+            }
+            Op::Write { to, immediate } => {
+                request.wr.rdma = rdma(to);
+                either(immediate, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_WRITE_WITH_IMM)
+            }
+            Op::Read { from } => {
+                request.wr.rdma = rdma(from);
+                IBV_WR_RDMA_READ
+            }
+            Op::Atomic { at, atomic } => {
+                let (opcode, compare_add, swap) = match atomic {
+                    Atomic::CompareSwap { compare, swap } => {
+                        (IBV_WR_ATOMIC_CMP_AND_SWP, compare, swap)
+                    }
+                    Atomic::FetchAdd(add) => (IBV_WR_ATOMIC_FETCH_AND_ADD, add, 0),
+                };
+                request.wr.atomic =
+                    ffi::atomic_t { remote_addr: at.address, compare_add, swap, rkey: at.rkey.0 };
+                opcode
+            }
+            Op::Invalidate { window } => {
+                let region = self.regions.get(window)?;
+                if !region.is_window_of(qp) {
+                    return Err(Error::Unknown);
+                }
+                extra.invalidated_rkey = region.remote.rkey.0;
+                IBV_WR_LOCAL_INV
+            }
+            _ => return Err(Error::WrongState),
+        };
+        if job.solicited {
+            request.send_flags |= Flags::IBV_SEND_SOLICITED.0;
+        }
+        if service == Service::Rc && (job.fenced || matches!(job.op, Op::Invalidate { .. })) {
+            request.send_flags |= Flags::IBV_SEND_FENCE.0;
+        }
+        Ok(request)
+    }
+
+    /// A provider reads the request's unions as its transport says, so the two must agree.
+    fn check(&self, op: Op, service: Service, settings: &Settings) -> Result<(), Error> {
+        let limits = &self.port.limits;
+        match (op, service) {
+            (Op::Send(SendExtra::Immediate(_)) | Op::Write { immediate: Some(_), .. }, _)
+                if !limits.immediates =>
+            {
+                Err(Error::Unsupported("the device has no immediate data"))
+            }
+            (Op::Atomic { .. }, _) if !limits.atomics => {
+                Err(Error::Unsupported("the device has no atomics"))
+            }
+            (Op::Read { .. } | Op::Atomic { .. }, Service::Rc) if !settings.may_read => {
+                Err(Error::NoInitiatorDepth)
+            }
+            (Op::Datagram { .. }, Service::Ud) => Ok(()),
+            (Op::Datagram { .. }, _) => Err(Error::WrongState),
+            (
+                Op::Send(SendExtra::None | SendExtra::Immediate(_)) | Op::Write { .. },
+                Service::Uc,
+            )
+            | (_, Service::Rc) => Ok(()),
+            _ => Err(Error::WrongState),
+        }
+    }
+
+    fn region(&self, handle: Handle) -> Result<&Region, Error> {
+        let region = self.regions.get(handle)?;
+        if Arc::ptr_eq(&region.domain, self.domain) { Ok(region) } else { Err(Error::WrongDomain) }
+    }
+}

@@ -1,0 +1,138 @@
+//! Shared receive queues.
+
+use std::sync::{Arc, Weak};
+
+use keyway::backend::{Handle, Job, Op, QpSpec, Service};
+use keyway::{Buffers, Error, Limit, Refused};
+
+use super::cq::Reservation;
+use super::domain::Domain;
+use super::port::count;
+use super::queue::{Posted, Purpose, Ticket, WorkQueue};
+use super::request::{Pieces, Translator};
+use super::{Buffer, Verbs, sys};
+
+pub(super) struct SharedQueue {
+    raw: Arc<sys::Srq>,
+    domain: Arc<Domain>,
+    pub(super) queue: WorkQueue,
+    /// Whether it serves UD, whose receives need room for a header. Its first queue pair decides.
+    datagrams: Option<bool>,
+    /// The pieces of the newest receives, which the device has not been given for want of that.
+    waiting: Vec<Pieces>,
+    /// The room for its completions in each queue that they may reach.
+    rooms: Vec<(Handle, Weak<Reservation>)>,
+}
+
+impl SharedQueue {
+    /// Readies the queue for one more queue pair.
+    pub(super) fn attach(
+        &mut self,
+        spec: &QpSpec,
+        mut reserve: impl FnMut(u32) -> Result<Reservation, Error>,
+    ) -> Result<(Arc<sys::Srq>, Arc<Reservation>), Error> {
+        let datagrams = spec.service == Service::Ud;
+        if *self.datagrams.get_or_insert(datagrams) != datagrams {
+            return Err(Error::Unsupported(
+                "on verbs, a shared queue serves either UD or the rest",
+            ));
+        }
+        while let Some(&pieces) = self.waiting.first() {
+            let oldest = self.queue.posted.len() - self.waiting.len();
+            self.hand_over(pieces, &self.queue.posted[oldest].ticket)?;
+            self.waiting.remove(0);
+        }
+        self.rooms.retain(|(_, room)| room.strong_count() > 0);
+        let known = self.rooms.iter().find(|(cq, _)| *cq == spec.recv_cq);
+        let room = match known.and_then(|(_, room)| room.upgrade()) {
+            Some(room) => room,
+            None => {
+                let room = Arc::new(reserve(self.queue.depth)?);
+                self.rooms.push((spec.recv_cq, Arc::downgrade(&room)));
+                room
+            }
+        };
+        Ok((self.raw.clone(), room))
+    }
+
+    fn hand_over(&self, mut pieces: Pieces, ticket: &Ticket) -> Result<(), Error> {
+        if self.datagrams == Some(true) {
+            pieces.lead_with_header(&self.queue, ticket.place);
+        }
+        // SAFETY: each range was checked, and what it lies in is kept in the queue's record until
+        // the receive completes or the queue is destroyed.
+        unsafe { self.raw.post(&mut pieces.receive(ticket.id)) }
+    }
+}
+
+impl Verbs {
+    pub(super) fn make_srq(&mut self, pd: Handle, depth: u32) -> Result<Handle, Error> {
+        Limit::QueueDepth.check(depth, count(self.port.device.max_srq_wr))?;
+        let domain = self.domains.get(pd)?.clone();
+        let pieces = self.port.pieces(self.port.device.max_srq_sge);
+        let raw = Arc::new(sys::Srq::new(&domain.pd, depth.max(1), pieces)?);
+        let queue = WorkQueue::new(depth, depth, &domain, &mut self.allocator)?;
+        let (waiting, rooms) = Default::default();
+        Ok(self.srqs.insert(SharedQueue { raw, domain, queue, datagrams: None, waiting, rooms }))
+    }
+
+    pub(super) fn post_on_srq(
+        &mut self,
+        srq: Handle,
+        job: Job<Buffer>,
+    ) -> Result<(), Refused<Job<Buffer>>> {
+        let shared = match self.srqs.get_mut(srq) {
+            Ok(shared) => shared,
+            Err(why) => return Err(Refused { why, back: job }),
+        };
+        let mut hand_over = || {
+            if job.op != Op::Recv {
+                return Err(Error::WrongState);
+            } else if shared.queue.unpolled >= shared.queue.depth {
+                return Err(Error::QueueFull);
+            }
+            let mut ticket = shared.queue.ticket(&mut self.serial, true)?;
+            let mut translator = Translator {
+                port: &self.port,
+                domain: &shared.domain,
+                regions: &self.regions,
+                allocator: &mut self.allocator,
+            };
+            let pieces = translator.pieces(&job, &mut shared.queue, &mut ticket);
+            pieces
+                .and_then(|pieces| match shared.datagrams {
+                    Some(_) => shared.hand_over(pieces, &ticket),
+                    None => {
+                        shared.waiting.push(pieces);
+                        Ok(())
+                    }
+                })
+                .inspect_err(|_| shared.queue.free.push(ticket.place))?;
+            Ok(ticket)
+        };
+        let ticket = match hand_over() {
+            Ok(ticket) => ticket,
+            Err(why) => return Err(Refused { why, back: job }),
+        };
+        let purpose = Purpose::Job(job);
+        self.regions.count_use(&purpose, 1);
+        shared.queue.unpolled += 1;
+        shared.queue.posted.push_back(Posted { ticket, purpose });
+        Ok(())
+    }
+
+    pub(super) fn free_srq(
+        &mut self,
+        srq: Handle,
+        give_back: &mut dyn FnMut(u64, Buffers<Buffer>),
+    ) -> Result<(), Error> {
+        Arc::get_mut(&mut self.srqs.get_mut(srq)?.raw).ok_or(Error::InUse)?.destroy()?;
+        for Posted { purpose, .. } in self.srqs.remove(srq)?.queue.posted {
+            self.regions.count_use(&purpose, -1);
+            if let Purpose::Job(job) = purpose {
+                give_back(job.tag, job.payload.into());
+            }
+        }
+        Ok(())
+    }
+}
