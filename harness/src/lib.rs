@@ -1,5 +1,6 @@
 //! The simulator and test programs behind the `keyway` command.
 
+pub mod conformance;
 pub mod decode;
 pub mod sim;
 

@@ -32,6 +32,10 @@ enum Command {
     Perf(perf::Args),
     /// Explain a packet capture
     Decode(decode::Args),
+    /// List the verbs devices, with their ports and GIDs
+    Devices,
+    /// Be either half of the suite that every backend must pass
+    Conformance(command::conformance::Args),
 }
 
 fn run(Cli { command, options }: Cli) -> anyhow::Result<()> {
@@ -41,6 +45,8 @@ fn run(Cli { command, options }: Cli) -> anyhow::Result<()> {
         Command::Pingpong(args) => pingpong::run(&options, &args),
         Command::Perf(args) => perf::run(&options, &args),
         Command::Decode(args) => decode::run(&args, options.json),
+        Command::Devices => command::verbs::devices(&options),
+        Command::Conformance(args) => command::conformance::run(&options, &args),
     }
 }
 

@@ -58,7 +58,7 @@ impl Needs {
 
 pub(crate) fn run(options: &Options, needs: &Needs, program: impl Program) -> Result<()> {
     match options.backend {
-        BackendName::Roce => run_infiniband(options, needs, program),
+        BackendName::Roce | BackendName::Verbs => run_infiniband(options, needs, program),
     }
 }
 
@@ -73,6 +73,9 @@ pub(crate) fn run_infiniband(
             settings.loss = needs.loss;
             let link = UdpLink::bind_with(needs.address, &settings)?;
             drive(engine_on(link, options, needs)?, |endpoint| program.run(endpoint))
+        }
+        (BackendName::Verbs, _) => {
+            drive(super::verbs::open(options, needs.address)?, |endpoint| program.run(endpoint))
         }
     }
 }

@@ -1,9 +1,12 @@
 //! The subcommands, and what they share.
 
+pub(crate) mod conformance;
 pub(crate) mod demo;
 pub(crate) mod perf;
 pub(crate) mod pingpong;
 pub(crate) mod rping;
+#[cfg_attr(not(feature = "verbs"), path = "no_verbs.rs")]
+pub(crate) mod verbs;
 
 mod backend;
 mod descriptor;

@@ -30,6 +30,8 @@ pub(crate) enum BackendName {
     /// RoCEv2 in software
     #[default]
     Roce,
+    /// The libibverbs device that has the local address
+    Verbs,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,8 +1,12 @@
 //! The `keyway` command against itself, on loopback.
 
+mod conformance;
 mod demo;
+mod examples;
 mod failures;
 mod perf;
 mod pingpong;
 mod rping;
 mod support;
+#[cfg(not(feature = "verbs"))]
+mod without_verbs;

@@ -36,7 +36,12 @@ pub(crate) struct Exit {
 
 /// Starts `keyway` with these words as its arguments.
 pub(crate) fn keyway(arguments: &str) -> Keyway {
-    let mut child = Command::new(env!("CARGO_BIN_EXE_keyway"))
+    start(env!("CARGO_BIN_EXE_keyway"), arguments)
+}
+
+/// Like [`keyway`], for another program.
+pub(crate) fn start(program: &str, arguments: &str) -> Keyway {
+    let mut child = Command::new(program)
         .args(arguments.split_whitespace())
         .stdin(Stdio::null())
         .stdout(Stdio::piped())

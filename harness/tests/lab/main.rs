@@ -1,9 +1,12 @@
 //! Tests against real Linux peers. docs/testing.md says how to run and write them.
 
 mod capture;
+mod conformance;
 mod decode;
 mod lab_itself;
 mod pingpong;
 mod rping;
 mod support;
 mod udp_link;
+mod verbs;
+mod verbs_api;

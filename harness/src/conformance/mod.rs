@@ -1,0 +1,273 @@
+//! One set of cases that every backend must pass, against itself and against every other.
+//!
+//! Each case is a dialogue between a client and a server. The two may be threads, processes or
+//! machines: they share only the network under test, and a TCP stream to keep in step.
+//! Where a device departs from the standard, the case says how, and expects exactly that.
+
+mod by_hand;
+mod connections;
+mod failures;
+mod link;
+mod memory;
+mod queues;
+mod side;
+mod transfers;
+mod unreliable;
+
+use std::fmt;
+use std::net::TcpStream;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use anyhow::{Context, Result, bail};
+use keyway::{InfiniBand, Limits};
+use keyway_platform::Host;
+
+use link::Link;
+use side::{Foreign, Side};
+
+/// What runs on one side, as far as the cases need to know.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Device {
+    /// One of keyway's own engines.
+    Engine,
+    /// Linux's soft-RoCE.
+    Rxe,
+    /// Linux's soft-iWARP.
+    Siw,
+    /// Any other verbs device. It is held to the standard.
+    Other,
+}
+
+impl Device {
+    const ALL: [Self; 4] = [Self::Engine, Self::Rxe, Self::Siw, Self::Other];
+}
+
+/// Which half of each case to play.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// The side that connects, and makes most requests.
+    Client,
+    /// The side that listens.
+    Server,
+}
+
+/// Something that a case needs of both sides.
+#[derive(Clone, Copy)]
+enum Need {
+    Atomics,
+    Immediates,
+    Windows,
+    ChosenBase,
+    InfiniBand,
+}
+
+impl Need {
+    const ALL: [Self; 5] =
+        [Self::Atomics, Self::Immediates, Self::Windows, Self::ChosenBase, Self::InfiniBand];
+
+    fn is_met(self, device: Device, limits: &Limits) -> bool {
+        match self {
+            Self::Atomics => limits.atomics,
+            Self::Immediates => limits.immediates,
+            Self::Windows | Self::ChosenBase => device != Device::Siw,
+            Self::InfiniBand => limits.mtu.is_some(),
+        }
+    }
+
+    fn lack(self) -> &'static str {
+        match self {
+            Self::Atomics => "one side has no atomics",
+            Self::Immediates => "one side has no immediate data",
+            Self::Windows => "siw has no memory windows",
+            Self::ChosenBase => "siw knows memory only by its own address",
+            Self::InfiniBand => "iWARP lacks InfiniBand's states, transports and RNR",
+        }
+    }
+}
+
+/// How a case ended on this side.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// Both sides saw what they should, but for these departures from the standard.
+    Passed(Vec<&'static str>),
+    /// This pairing cannot run the case, for this reason.
+    NotRun(&'static str),
+    /// One side did not. The panic on its standard error says where.
+    Failed(String),
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Passed(departures) if departures.is_empty() => write!(f, "passed"),
+            Self::Passed(departures) => write!(f, "passed, but {}", departures.join("; ")),
+            Self::NotRun(reason) => write!(f, "not run: {reason}"),
+            Self::Failed(words) => write!(f, "FAILED: {words}"),
+        }
+    }
+}
+
+struct Case<H: Host> {
+    name: &'static str,
+    needs: &'static [Need],
+    /// `None` if the backend's type cannot run it.
+    play: Option<fn(&mut Side<'_, H>)>,
+}
+
+/// The cases, for hosts of type `H`.
+pub struct Suite<H: Host>(Vec<Case<H>>);
+
+macro_rules! suite {
+    (
+        any backend { $($module:ident::$case:ident $([$($need:ident),*])?,)* }
+        infiniband { $($ib_module:ident::$ib_case:ident,)* }
+    ) => {
+        impl<H: Host> Suite<H> {
+            /// For a backend without InfiniBand's transports, whose cases are reported as not run.
+            pub fn portable() -> Self {
+                Self(vec![
+                    $(Case {
+                        name: stringify!($case),
+                        needs: &[$($(Need::$need),*)?],
+                        play: Some($module::$case),
+                    },)*
+                    $(Case { name: stringify!($ib_case), needs: &[Need::InfiniBand], play: None },)*
+                ])
+            }
+
+            /// For a backend with InfiniBand's transports.
+            pub fn whole() -> Self
+            where
+                H::Backend: InfiniBand,
+            {
+                let mut suite = Self::portable();
+                let plays: Vec<fn(&mut Side<'_, H>)> = vec![$($ib_module::$ib_case),*];
+                for (case, play) in suite.0.iter_mut().filter(|case| case.play.is_none()).zip(plays) {
+                    case.play = Some(play);
+                }
+                suite
+            }
+        }
+    };
+}
+
+suite! {
+    any backend {
+        transfers::sends_of_every_size_are_echoed,
+        transfers::a_send_carries_immediate_data [Immediates],
+        transfers::writes_change_only_their_range,
+        transfers::a_write_with_immediate_data_uses_a_receive [Immediates],
+        transfers::more_reads_than_the_depth_finish_in_order,
+        transfers::atomics_return_what_they_found [Atomics],
+        transfers::pieces_are_gathered_and_scattered,
+        transfers::a_fenced_write_waits_for_a_read,
+        queues::unsignalled_runs_never_wedge_a_queue,
+        queues::a_refused_batch_says_what_was_taken,
+        queues::completions_go_to_their_own_queues,
+        queues::a_completion_queue_never_overflows,
+        queues::only_solicited_messages_wake,
+        queues::limits_are_named_when_passed,
+        queues::tokens_of_another_nic_are_unknown,
+        memory::a_write_after_revoke_fails_and_changes_nothing,
+        memory::a_region_refuses_a_wrong_right_range_or_key,
+        memory::an_atomic_needs_its_own_right [Atomics],
+        memory::a_queue_pair_refuses_a_right_that_it_lacks [InfiniBand],
+        memory::another_domain_is_out_of_reach,
+        memory::a_region_can_start_at_any_address [ChosenBase],
+        memory::a_region_in_use_is_not_revoked,
+        memory::a_send_closes_a_window [Windows],
+        memory::a_window_is_closed_locally_or_revoked [Windows],
+        memory::a_window_serves_one_queue_pair [Windows],
+        failures::a_failure_flushes_the_rest_in_order [InfiniBand],
+        failures::a_send_too_long_for_its_receive_fails_both_sides,
+        failures::a_bad_write_with_immediate_data_fails_the_receive [InfiniBand],
+        failures::a_misaligned_atomic_is_refused [Atomics, InfiniBand],
+        failures::a_send_waits_for_a_late_receive [InfiniBand],
+        failures::rnr_retries_run_out [InfiniBand],
+        connections::private_data_and_terms_cross,
+        connections::no_read_is_posted_at_depth_zero [InfiniBand],
+        connections::a_rejection_carries_private_data,
+        connections::a_closed_port_rejects,
+        connections::a_close_flushes_both_sides_and_the_queue_pair_is_reused,
+        connections::both_sides_close_at_once,
+        connections::an_abandoned_request_never_comes_up [InfiniBand],
+        connections::a_discarded_connection_gives_its_work_back,
+        connections::the_blocking_helpers_wake,
+    }
+    infiniband {
+        by_hand::rc_by_hand_crosses_the_psn_wrap,
+        by_hand::a_queue_pair_in_rtr_answers,
+        by_hand::retries_run_out_on_a_silent_peer,
+        by_hand::a_failed_queue_pair_is_reset_and_used_again,
+        by_hand::a_drained_queue_waits_and_takes_new_attributes,
+        by_hand::rights_change_while_running,
+        by_hand::two_queue_pairs_share_receives,
+        unreliable::uc_by_hand_sends_and_writes,
+        unreliable::uc_connects_through_the_cm,
+        unreliable::datagrams_name_their_sender_and_need_the_key,
+        unreliable::datagrams_fill_shared_receives,
+        unreliable::a_lookup_finds_a_service,
+        unreliable::a_lookup_is_refused_or_cancelled,
+    }
+}
+
+impl<H: Host> Suite<H> {
+    /// Keeps the cases with `text` in their names. Both sides must keep the same.
+    #[must_use]
+    pub fn only(mut self, text: &str) -> Self {
+        self.0.retain(|case| case.name.contains(text));
+        self
+    }
+
+    /// Plays one half of each case, on a new host from `open`, and passes its verdict to `report`.
+    ///
+    /// `stream` leads to the other side, and its two addresses are those of the two hosts.
+    pub fn run(
+        &self,
+        (role, device): (Role, Device),
+        stream: TcpStream,
+        mut open: impl FnMut() -> Result<H>,
+        mut report: impl FnMut(&'static str, Verdict) -> Result<()>,
+    ) -> Result<()> {
+        let lost = "lost the other side of the suite";
+        let mut link = Link::new(stream).context(lost)?;
+        let mut first = open()?;
+        let (limits, foreign) = (first.nic().limits(), Foreign::new(first)?);
+        let mut foreign = Some(foreign);
+
+        let mut ours = vec![device as u64, self.0.len() as u64];
+        ours.extend(Need::ALL.map(|need| u64::from(need.is_met(device, &limits))));
+        let theirs = link.greet(&ours).context(lost)?;
+        let peer = theirs.first().and_then(|&code| Device::ALL.get(code as usize));
+        let (Some(&peer), true) = (peer, theirs.len() == ours.len() && theirs[1] == ours[1]) else {
+            bail!("the other side has other cases; give both the same version and filter");
+        };
+        let is_lacking =
+            |need: &&Need| ours[2 + **need as usize] & theirs[2 + **need as usize] == 0;
+
+        for case in &self.0 {
+            let (None, Some(play)) = (case.needs.iter().find(is_lacking), case.play) else {
+                let need = case.needs.iter().find(is_lacking).unwrap_or(&Need::InfiniBand);
+                report(case.name, Verdict::NotRun(need.lack()))?;
+                continue;
+            };
+            let infiniband = !is_lacking(&&Need::InfiniBand);
+            let mut side =
+                Side::new(open()?, &mut link, role, [device, peer], infiniband, &mut foreign)?;
+            let played = catch_unwind(AssertUnwindSafe(move || side.play(play)));
+            let peer_passed = link.end_case(played.is_ok()).context(lost)?;
+            report(
+                case.name,
+                match played {
+                    Ok(departures) if peer_passed => Verdict::Passed(departures),
+                    Ok(_) => Verdict::Failed(link::PEER_FAILED.into()),
+                    Err(panic) => Verdict::Failed(match panic.downcast::<String>() {
+                        Ok(words) => *words,
+                        Err(panic) => panic.downcast_ref::<&str>().map_or("", |words| words).into(),
+                    }),
+                },
+            )?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,20 @@
+//! The conformance suite, engine to engine. The lab has the pairings with verbs.
+
+use crate::support::{addresses, keyway, server};
+
+#[test]
+fn the_engine_passes_every_case_against_itself() {
+    let [own, client] = addresses();
+    let serving = server(&format!("conformance -s -a {own}"));
+    let verdicts = keyway(&format!("conformance -c -a {own} -I {client}")).succeeds();
+    assert_eq!(serving.succeeds(), verdicts);
+    assert!(verdicts.lines().all(|line| line.ends_with(": passed")), "{verdicts}");
+}
+
+#[test]
+fn sides_with_different_cases_say_so() {
+    let [own, client] = addresses();
+    let serving = server(&format!("conformance -s -a {own} window"));
+    keyway(&format!("conformance -c -a {own} -I {client}")).fails(&["the same version and filter"]);
+    serving.fails(&["the same version and filter"]);
+}
