@@ -185,7 +185,12 @@ impl Neighbours {
         let row = self.rows.iter_mut().flatten().find(|row| row.asked.is_some() && row.due <= now);
         let question = row.and_then(|row| {
             let Some(asked) = row.asked.take().filter(|&asked| asked < QUESTIONS) else {
-                (row.mac, row.standing, row.due) = (None, Standing::Silent, now.plus_nanos(REST));
+                // Lost questions alone must not cut a working path, so it gets a second round.
+                (row.mac, row.standing) = match row.standing {
+                    Standing::Live => (row.mac, Standing::Unproven),
+                    Standing::Unproven | Standing::Silent => (None, Standing::Silent),
+                };
+                row.due = now.plus_nanos(REST);
                 return None;
             };
             row.asked = asked.checked_add(1);

@@ -1,0 +1,6 @@
+//! The Ethernet layer on a simulated switch. etherparse and smoltcp judge its frames.
+
+mod beside_smoltcp;
+mod frames;
+mod neighbours;
+mod support;
