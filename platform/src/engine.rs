@@ -87,7 +87,8 @@ impl<L: Link> EngineHost<L> {
 
     /// When to send next. A blocked link takes nothing until its descriptor says so.
     fn deadline(&self) -> Option<Instant> {
-        let earliest = [self.nic.deadline(), self.link.deadline()].into_iter().flatten().min();
+        let earliest =
+            [self.nic.deadline(), self.link.deadline(&self.nic)].into_iter().flatten().min();
         earliest.filter(|_| !self.link.is_blocked())
     }
 

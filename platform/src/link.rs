@@ -37,7 +37,7 @@ pub trait Link: AsFd {
     fn is_blocked(&self) -> bool;
 
     /// When [`send`](Self::send) is due for the link's own sake.
-    fn deadline(&self) -> Option<Instant> {
+    fn deadline(&self, _nic: &EngineNic) -> Option<Instant> {
         None
     }
 
@@ -57,4 +57,6 @@ pub struct LinkCounters {
     pub overflowed: u64,
     /// Those dropped on purpose, to try out recovery.
     pub dropped_on_purpose: u64,
+    /// What the Ethernet layer dropped, on a link that has one.
+    pub ethernet: Option<keyway::ethernet::Counters>,
 }

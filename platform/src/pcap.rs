@@ -88,7 +88,7 @@ fn sixteen_bytes(address: IpAddr) -> [u8; 16] {
 }
 
 /// A locally administered address that ends as the IP address does.
-fn mac(address: IpAddr) -> [u8; 6] {
+pub(crate) fn mac(address: IpAddr) -> [u8; 6] {
     let [.., a, b, c, d] = sixteen_bytes(address);
     [2, 0, a, b, c, d]
 }

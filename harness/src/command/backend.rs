@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use keyway::InfiniBand;
 use keyway::roce::Capacity;
-use keyway_platform::{EngineHost, Link, Recorder, UdpLink, UdpOptions};
+use keyway_platform::{EngineHost, EthernetLink, Link, Recorder, UdpLink, UdpOptions};
 
 use super::device::Device;
 use super::endpoint::Endpoint;
@@ -69,6 +69,7 @@ pub(crate) fn run_infiniband(
 ) -> Result<()> {
     match (options.backend, &options.link) {
         (BackendName::Roce, LinkName::Udp) => {
+            options.ethernet.check_unused()?;
             let mut settings = UdpOptions::default();
             settings.loss = needs.loss;
             let link = UdpLink::bind_with(needs.address, &settings)?;
@@ -76,6 +77,12 @@ pub(crate) fn run_infiniband(
         }
         (BackendName::Verbs, _) => {
             drive(super::verbs::open(options, needs.address)?, |endpoint| program.run(endpoint))
+        }
+        (BackendName::Roce, kind @ (LinkName::Tap(name) | LinkName::Packet(name))) => {
+            let is_tap = matches!(kind, LinkName::Tap(_));
+            let open = if is_tap { EthernetLink::tap } else { EthernetLink::packet };
+            let link = open(name, needs.address, &options.ethernet.options_at(needs.address)?)?;
+            drive(engine_on(link, options, needs)?, |endpoint| program.run(endpoint))
         }
     }
 }

@@ -30,6 +30,8 @@ impl<L: Link> Device for EngineHost<L> {
             ("dropped on purpose".into(), link.dropped_on_purpose),
         ];
         let inside = self.engine().counters().drops().map(|(why, count)| (why.to_string(), count));
+        let frames = link.ethernet.iter().flat_map(|counters| counters.drops());
+        let inside = inside.chain(frames.map(|(why, count)| (why.to_string(), count)));
         let all = inside.chain(outside).chain(refusal).filter(|&(_, count)| count > 0);
         all.map(|(why, count)| format!("{count}: {why}")).collect()
     }

@@ -12,6 +12,7 @@ mod backend;
 mod descriptor;
 mod device;
 mod endpoint;
+mod ethernet;
 mod interrupt;
 mod options;
 mod output;

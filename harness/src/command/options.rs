@@ -8,13 +8,15 @@ use std::str::FromStr;
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 
+use super::ethernet::EthernetArgs;
+
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Options of every command")]
 pub(crate) struct Options {
     /// What does the RDMA
     #[arg(long, global = true, value_enum, default_value_t)]
     pub(crate) backend: BackendName,
-    /// What carries the packets of the roce backend
+    /// What carries the packets of the roce backend: udp, tap:NAME or packet:IFACE
     #[arg(long, global = true, default_value = "udp")]
     pub(crate) link: LinkName,
     /// Record what is sent and received, for Wireshark
@@ -23,6 +25,8 @@ pub(crate) struct Options {
     /// Print results as JSON, one object a line
     #[arg(long, global = true)]
     pub(crate) json: bool,
+    #[command(flatten)]
+    pub(crate) ethernet: EthernetArgs,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
@@ -37,15 +41,19 @@ pub(crate) enum BackendName {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum LinkName {
     Udp,
+    Tap(String),
+    Packet(String),
 }
 
 impl FromStr for LinkName {
     type Err = &'static str;
 
     fn from_str(name: &str) -> Result<Self, Self::Err> {
-        match name {
-            "udp" => Ok(Self::Udp),
-            _ => Err("the links are: udp"),
+        match name.split_once(':') {
+            None if name == "udp" => Ok(Self::Udp),
+            Some(("tap", device)) if !device.is_empty() => Ok(Self::Tap(device.into())),
+            Some(("packet", device)) if !device.is_empty() => Ok(Self::Packet(device.into())),
+            _ => Err("the links are: udp, tap:NAME and packet:IFACE"),
         }
     }
 }
@@ -76,6 +84,10 @@ pub(crate) fn host_address(text: &str) -> Result<IpAddr, &'static str> {
 impl Options {
     /// A client's own address: the one that it `named`, or else the source of the route to `server`.
     pub(crate) fn client_address(&self, named: Option<IpAddr>, server: IpAddr) -> Result<IpAddr> {
+        ensure!(
+            named.is_some() || !matches!(self.link, LinkName::Tap(_)),
+            Usage("a client on a TAP device is a host of its own; give its address with -I".into())
+        );
         let own = named
             .map_or_else(|| route_source(server), Ok)
             .with_context(|| format!("no route to {server}; check the address, or give -I"))?;

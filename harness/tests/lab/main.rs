@@ -3,6 +3,7 @@
 mod capture;
 mod conformance;
 mod decode;
+mod ethernet;
 mod lab_itself;
 mod pingpong;
 mod rping;

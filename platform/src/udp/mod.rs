@@ -1,6 +1,5 @@
 //! RoCEv2 from an ordinary UDP socket.
 
-mod interface;
 mod mmsg;
 mod outbox;
 mod socket;

@@ -10,9 +10,9 @@ use libc::c_int;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, bind, socket_with, sockopt};
 
 use super::UdpOptions;
-use super::interface::Interface;
 use super::mmsg::Key;
 use crate::Error;
+use crate::interface::Interface;
 
 pub(super) const SEGMENT: Key = (libc::SOL_UDP, libc::UDP_SEGMENT);
 pub(super) const GRO: Key = (libc::SOL_UDP, libc::UDP_GRO);

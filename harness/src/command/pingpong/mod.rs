@@ -17,7 +17,7 @@ use serde_json::json;
 use super::backend::{self, InfiniBandProgram, Needs};
 use super::device::Device;
 use super::endpoint::{Endpoint, Finished};
-use super::options::{Options, host_address};
+use super::options::{LinkName, Options, Usage, host_address};
 use super::output;
 use meeting::{Card, Meeting};
 use transports::ByHand;
@@ -66,6 +66,10 @@ fn path_mtu(text: &str) -> Result<Mtu, &'static str> {
 }
 
 pub(crate) fn run(options: &Options, args: &Args) -> Result<()> {
+    if matches!(options.link, LinkName::Tap(_)) {
+        let why = "pingpong meets its peer over TCP, which a TAP link lacks; use udp or packet";
+        return Err(Usage(why.into()).into());
+    }
     if let Some(server) = args.host {
         options.client_address(Some(args.own_address), server)?;
     }
