@@ -6,6 +6,7 @@ mod decode;
 mod ethernet;
 mod lab_itself;
 mod pingpong;
+mod rdma_cm;
 mod rping;
 mod support;
 mod udp_link;
