@@ -12,5 +12,6 @@ mod memory;
 mod queues;
 mod requester;
 mod responder;
+mod simulator;
 mod support;
 mod unreliable;
