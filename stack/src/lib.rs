@@ -55,6 +55,8 @@ extern crate std;
 mod api;
 #[cfg(feature = "ethernet")]
 pub mod ethernet;
+#[cfg(feature = "iwarp")]
+pub mod iwarp;
 mod log;
 pub mod roce;
 mod soft;

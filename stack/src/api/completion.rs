@@ -141,6 +141,15 @@ pub enum Failure {
     /// The request's own memory could not be used.
     #[error("the request's local memory could not be used")]
     LocalMemory,
+    /// The iWARP peer ended the stream for a fault that it found. Linux's siw, on a little-endian
+    /// host, swaps the cause's layer and type.
+    #[cfg(feature = "iwarp")]
+    #[error("the peer terminated the stream for {0}")]
+    Terminated(crate::wire::iwarp::Cause),
+    /// This side ended the iWARP stream, for a fault that has no other name here.
+    #[cfg(feature = "iwarp")]
+    #[error("this side terminated the stream for {0}")]
+    Protocol(crate::wire::iwarp::Cause),
     /// The device reported a status with no name here.
     #[error("the device reported status {0}")]
     Device(u32),

@@ -78,6 +78,13 @@ pub enum CloseReason {
         /// The depths that the peer would need, where the protocol says.
         depths: Option<Depths>,
     },
+    /// The iWARP peer accepted, but needs these depths, and this side cannot serve that many READs.
+    #[cfg(feature = "iwarp")]
+    #[error(
+        "the peer needs {} READs served at once; give this side more responder resources",
+        .0.local_responder_resources
+    )]
+    TooDeep(Depths),
     /// The peer never answered.
     #[error("the peer did not answer; check its address, and that it is running and reachable")]
     Unreachable,

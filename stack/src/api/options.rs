@@ -129,7 +129,7 @@ pub struct Limits {
     pub mtu: Option<Mtu>,
     /// Whether compare-swap and fetch-add can be posted.
     pub atomics: bool,
-    /// Whether work can carry immediate data.
+    /// Whether work can carry immediate data. On iWARP, which has no `mtu`, only a WRITE can.
     pub immediates: bool,
     /// The bytes of private data that go with a request to connect.
     pub connect_data: u16,

@@ -40,21 +40,7 @@ impl<S: Storage, R: Rng> Backend for Engine<S, R> {
         }
     }
 
-    fn create_pd(&mut self) -> Result<Handle, Error> {
-        Ok(self.transports.device.create_pd())
-    }
-
-    fn destroy_pd(&mut self, pd: Handle) -> Result<(), Error> {
-        self.transports.device.destroy_pd(pd)
-    }
-
-    fn create_cq(&mut self, wake: Wake) -> Result<Handle, Error> {
-        self.transports.device.create_cq(wake)
-    }
-
-    fn destroy_cq(&mut self, cq: Handle) -> Result<(), Error> {
-        self.transports.device.destroy_cq(cq)
-    }
+    crate::soft::delegate_to_device!(transports.device);
 
     fn create_qp(&mut self, spec: &QpSpec) -> Result<Handle, Error> {
         check_service(spec.service)?;
@@ -81,10 +67,6 @@ impl<S: Storage, R: Rng> Backend for Engine<S, R> {
         Ok(())
     }
 
-    fn destroy_qp(&mut self, qp: Handle) -> Result<(), Error> {
-        self.transports.device.destroy_qp(qp)
-    }
-
     fn discard(&mut self, qp: Handle) -> Result<(), Error> {
         match self.transports.device.peek_held(qp)?.1.connection {
             Some(_) => self.cm.discard(qp, &mut self.transports),
@@ -95,36 +77,6 @@ impl<S: Storage, R: Rng> Backend for Engine<S, R> {
     #[inline]
     fn post(&mut self, qp: Handle, job: Job<S::Buf>) -> Result<(), Refused<Job<S::Buf>>> {
         self.transports.post(qp, job)
-    }
-
-    #[inline]
-    fn poll(&mut self, cq: Handle) -> Option<Done<S::Buf>> {
-        self.transports.device.poll(cq)
-    }
-
-    fn poll_event(&mut self, cq: Handle) -> Option<Event> {
-        self.transports.device.poll_event(cq)
-    }
-
-    fn grant(
-        &mut self,
-        scope: Scope,
-        buffer: S::Buf,
-        access: Access,
-    ) -> Result<(Handle, Remote), Refused<S::Buf>> {
-        self.transports.device.grant(scope, buffer, access, self.rng.next_u32())
-    }
-
-    fn revoke(&mut self, region: Handle) -> Result<S::Buf, Error> {
-        self.transports.device.revoke(region)
-    }
-
-    fn copy_in(&mut self, region: Handle, offset: usize, bytes: &[u8]) -> Result<(), Error> {
-        self.transports.device.copy_in(region, offset, bytes)
-    }
-
-    fn copy_out(&self, region: Handle, offset: usize, bytes: &mut [u8]) -> Result<(), Error> {
-        self.transports.device.copy_out(region, offset, bytes)
     }
 
     fn listen(

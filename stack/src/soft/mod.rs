@@ -2,6 +2,7 @@
 //! granted memory and timers.
 
 mod completions;
+mod delegate;
 mod device;
 mod list;
 mod pool;
@@ -12,10 +13,13 @@ mod slab;
 mod tables;
 
 pub(crate) use completions::Happening;
+pub(crate) use delegate::delegate_to_device;
 pub(crate) use device::Device;
 pub(crate) use list::{Link, List};
 pub(crate) use pool::{Entry, Note};
 pub(crate) use queues::{Phase, Queues};
+#[cfg(feature = "iwarp")]
+pub(crate) use regions::Denial;
 pub(crate) use schedule::{Schedule, ScheduleRow};
 pub(crate) use slab::{Ix, Slab, Slot};
 pub(crate) use tables::{Fixed, Sizes, Tables};

@@ -2,7 +2,7 @@
 
 use super::completions::Completions;
 use super::pool::{Fifo, Pool, WorkIx};
-use super::regions::{Principal, Regions, Serial};
+use super::regions::{Denial, Principal, Regions, Serial};
 use super::{Entry, Happening, Ix, Note, Slab};
 use crate::backend::{Handle, Job, Op};
 use crate::log::debug;
@@ -212,6 +212,20 @@ impl<S: Storage> Queues<'_, S> {
         self.common.regions.gather(&self.unsent()?.job.payload, offset as usize, out)
     }
 
+    /// The [`unsent`](Self::unsent) request's bytes from `offset`, as far as they are contiguous.
+    #[cfg(feature = "iwarp")]
+    #[inline]
+    pub(crate) fn unsent_run(&self, offset: u32) -> Option<&[u8]> {
+        self.common.regions.run(&self.unsent()?.job.payload, offset as usize)
+    }
+
+    /// The oldest request on the send queue, if it is wholly sent.
+    #[cfg(feature = "iwarp")]
+    #[inline]
+    pub(crate) fn oldest_sent(&self) -> Option<&Entry<S::Buf>> {
+        self.oldest().filter(|_| self.state.unsent != self.state.send.waiting.first())
+    }
+
     /// Copies part of a READ's answer into the [`oldest`](Self::oldest) request.
     #[inline]
     pub(crate) fn fill_oldest(&mut self, offset: u32, bytes: &[u8]) -> Option<()> {
@@ -297,11 +311,22 @@ impl<S: Storage> Queues<'_, S> {
     /// The `len` bytes `at`, if the peer may do `needed` to all of them now. No bytes need no key.
     #[inline]
     pub(crate) fn granted(&mut self, at: Remote, len: u32, needed: Access) -> Option<&mut [u8]> {
+        self.reach(at, len, needed).ok()
+    }
+
+    /// Like [`granted`](Self::granted), with the reason for a refusal.
+    #[inline]
+    pub(crate) fn reach(
+        &mut self,
+        at: Remote,
+        len: u32,
+        needed: Access,
+    ) -> Result<&mut [u8], Denial> {
         if !self.state.access.allows(needed) {
-            return None;
+            return Err(Denial::Rights);
         }
         if len == 0 {
-            return Some(&mut []);
+            return Ok(&mut []);
         }
         self.common.regions.reach(self.state.principal, at, len, needed)
     }

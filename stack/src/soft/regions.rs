@@ -19,6 +19,15 @@ pub(super) struct Principal {
     pub(super) life: Serial,
 }
 
+/// Why a peer may not reach the memory that it named.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Denial {
+    Key,
+    Owner,
+    Rights,
+    Bounds,
+}
+
 pub(super) struct Region<M> {
     buffer: M,
     remote: Remote,
@@ -85,14 +94,18 @@ impl<S: Storage> Regions<S> {
         at: Remote,
         len: u32,
         needed: Access,
-    ) -> Option<&mut [u8]> {
-        let region = self.by_key(at.rkey)?;
-        let open_to = region.open_to?;
-        if (open_to != who.domain && open_to != who.life) || !region.access.allows(needed) {
-            return None;
+    ) -> Result<&mut [u8], Denial> {
+        let region = self.by_key(at.rkey).ok_or(Denial::Key)?;
+        let open_to = region.open_to.ok_or(Denial::Key)?;
+        if open_to != who.domain && open_to != who.life {
+            return Err(Denial::Owner);
         }
-        let start = usize::try_from(at.address.checked_sub(region.remote.address)?).ok()?;
-        region.buffer.get_mut(span(start, len as usize)?)
+        if !region.access.allows(needed) {
+            return Err(Denial::Rights);
+        }
+        let start = at.address.checked_sub(region.remote.address);
+        let range = start.and_then(|start| span(usize::try_from(start).ok()?, len as usize));
+        range.and_then(|range| region.buffer.get_mut(range)).ok_or(Denial::Bounds)
     }
 
     /// Closes the window with this key, if it is open to `who`.
@@ -152,6 +165,37 @@ impl<S: Storage> Regions<S> {
         }
     }
 
+    #[inline]
+    fn view<'a>(&'a self, part: &'a Part<S::Buf>) -> Option<&'a [u8]> {
+        match *part {
+            Part::Empty => Some(&[]),
+            Part::Buffer { ref buffer, start, len } => buffer.get(span(start, len as usize)?),
+            Part::Constant(bytes) => Some(bytes),
+            Part::Region { region, start, len } => self.bytes(region, start, len as usize).ok(),
+        }
+    }
+
+    /// A request's memory from `skip` bytes in, as far as it is contiguous. It is never empty.
+    #[cfg(feature = "iwarp")]
+    #[inline]
+    pub(super) fn run<'a>(
+        &'a self,
+        payload: &'a Payload<S::Buf>,
+        mut skip: usize,
+    ) -> Option<&'a [u8]> {
+        if let Payload::Inline(inline) = payload {
+            return inline.as_bytes().get(skip..).filter(|run| !run.is_empty());
+        }
+        for part in payload.parts() {
+            let bytes = self.view(part)?;
+            match skip.checked_sub(bytes.len()) {
+                Some(rest) => skip = rest,
+                None => return bytes.get(skip..),
+            }
+        }
+        None
+    }
+
     /// Fills `out` from a request's memory, starting `skip` bytes in.
     #[inline]
     pub(super) fn gather(
@@ -167,16 +211,7 @@ impl<S: Storage> Regions<S> {
             if out.is_empty() {
                 break;
             }
-            let bytes = match *part {
-                Part::Empty => continue,
-                Part::Buffer { ref buffer, start, len } => {
-                    buffer.get(span(start, len as usize)?)?
-                }
-                Part::Constant(bytes) => bytes,
-                Part::Region { region, start, len } => {
-                    self.bytes(region, start, len as usize).ok()?
-                }
-            };
+            let bytes = self.view(part)?;
             copy_some(bytes.get(skip..).unwrap_or_default(), &mut out);
             skip = skip.saturating_sub(bytes.len());
         }

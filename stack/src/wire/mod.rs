@@ -5,6 +5,8 @@
 pub mod cm;
 #[cfg(feature = "ethernet")]
 pub mod ethernet;
+#[cfg(feature = "iwarp")]
+pub mod iwarp;
 mod numbers;
 pub mod roce;
 
@@ -82,4 +84,12 @@ where
     *place = header;
     *bytes = rest;
     Some(())
+}
+
+/// Continues the finished `crc` of a reflected, inverted algorithm over more bytes.
+#[inline]
+fn continue_crc(table: &crc::Crc<u32>, crc: u32, bytes: &[u8]) -> u32 {
+    let mut digest = table.digest_with_initial((!crc).reverse_bits());
+    digest.update(bytes);
+    digest.finalize()
 }

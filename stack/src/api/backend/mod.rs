@@ -126,6 +126,15 @@ pub trait Backend {
     fn private_data(&self, request: Handle) -> &[u8];
     fn accept(&mut self, request: Handle, qp: Handle, offer: &Offer<'_>) -> Result<(), Error>;
     fn reject(&mut self, request: Handle, private_data: &[u8]) -> Result<(), Error>;
+    /// Only iWARP has a place for the depths.
+    fn reject_needing(
+        &mut self,
+        request: Handle,
+        _needed: crate::Depths,
+        private_data: &[u8],
+    ) -> Result<(), Error> {
+        self.reject(request, private_data)
+    }
 
     fn connect(&mut self, qp: Handle, to: SocketAddr, dial: &Dial<'_>) -> Result<(), Error>;
     fn advance(&mut self, qp: Handle, on_private_data: &mut dyn FnMut(&[u8])) -> Progress;

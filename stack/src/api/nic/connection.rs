@@ -72,6 +72,18 @@ impl<B: Backend> Nic<B> {
         consume(request, result)
     }
 
+    /// Like [`reject`](Self::reject), and says which depths this side would need, where the
+    /// protocol can. The peer finds them in [`CloseReason::Rejected`](crate::CloseReason::Rejected).
+    pub fn reject_needing<T>(
+        &mut self,
+        request: Request<T>,
+        needed: crate::Depths,
+        private_data: &[u8],
+    ) -> Result<(), Refused<Request<T>>> {
+        let result = self.0.reject_needing(request.handle, needed, private_data);
+        consume(request, result)
+    }
+
     /// Catches up with a pending connection.
     pub fn advance<T>(&mut self, conn: Conn<Pending, T>) -> Step<T> {
         self.advance_with(conn, |_| ())

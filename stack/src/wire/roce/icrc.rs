@@ -14,9 +14,7 @@ pub type Crc32 = fn(u32, &[u8]) -> u32;
 /// A [`Crc32`] that runs anywhere, on a 1 KiB table.
 pub fn portable_crc32(crc: u32, bytes: &[u8]) -> u32 {
     static TABLE: crc::Crc<u32> = crc::Crc::<u32>::new(&crc::CRC_32_ISO_HDLC);
-    let mut digest = TABLE.digest_with_initial((!crc).reverse_bits());
-    digest.update(bytes);
-    digest.finalize()
+    crate::wire::continue_crc(&TABLE, crc, bytes)
 }
 
 /// The fields of the IP and UDP headers around a packet.

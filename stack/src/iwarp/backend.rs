@@ -1,0 +1,180 @@
+//! The engine as a [`Backend`]: each call goes to the part that owns it.
+
+use core::net::SocketAddr;
+
+use rand_core::Rng;
+
+use super::startup::MAX_INITIATOR_DEPTH;
+use super::stream::{Frame, Stage};
+use super::{Engine, Tcp};
+use crate::backend::{
+    Handle, InitAttributes, Job, Op, Payload, Progress, QpSpec, Scope, Service, Transition,
+};
+use crate::soft::Phase;
+use crate::storage::Storage;
+use crate::wire::iwarp::MAX_PRIVATE_DATA;
+use crate::wire::roce::SendExtra;
+use crate::{
+    Access, Backend, CloseReason, Depths, Dial, Done, Error, Event, Failure, Limits, Offer,
+    Refused, Remote, Terms, Wake,
+};
+
+const ONLY_RC: Error = Error::Unsupported("iWARP has only the reliable connection");
+
+fn check_service(service: Service) -> Result<(), Error> {
+    if service == Service::Rc { Ok(()) } else { Err(ONLY_RC) }
+}
+
+/// Refuses work that could never finish.
+#[inline]
+fn admit(op: &Op, can_fetch: bool, extensions: bool) -> Result<(), Error> {
+    match op {
+        Op::Datagram { .. } => Err(ONLY_RC),
+        Op::Send(SendExtra::Immediate(_)) => {
+            Err(Error::Unsupported("on iWARP only a WRITE can carry immediate data"))
+        }
+        Op::Atomic { .. } | Op::Write { immediate: Some(_), .. } if !extensions => {
+            Err(Error::Unsupported("atomics and immediate data need iWARP's extensions turned on"))
+        }
+        Op::Read { .. } | Op::Atomic { .. } if !can_fetch => Err(Error::NoInitiatorDepth),
+        _ => Ok(()),
+    }
+}
+
+impl<S: Storage, T: Tcp, R: Rng> Backend for Engine<S, T, R> {
+    type Buf = S::Buf;
+
+    fn limits(&self) -> Limits {
+        Limits {
+            queue_pairs: u32::try_from(self.device.queue_pairs()).unwrap_or(u32::MAX),
+            queue_depth: u16::MAX.into(),
+            message_len: Payload::<S::Buf>::MAX_LEN,
+            initiator_depth: MAX_INITIATOR_DEPTH,
+            responder_resources: self.max_resources,
+            atomics: self.config.extensions,
+            immediates: self.config.extensions,
+            connect_data: MAX_PRIVATE_DATA,
+            accept_data: MAX_PRIVATE_DATA,
+            reject_data: MAX_PRIVATE_DATA,
+            ..Limits::default()
+        }
+    }
+
+    crate::soft::delegate_to_device!(device);
+
+    fn create_qp(&mut self, spec: &QpSpec) -> Result<Handle, Error> {
+        check_service(spec.service)?;
+        self.device.create_qp(spec, 0, |_| ())
+    }
+
+    fn transition(&mut self, qp: Handle, to: Transition) -> Result<(), Error> {
+        let (mut queues, ()) = self.device.held(qp)?;
+        match (to, queues.state.phase) {
+            (Transition::Reset, _) => return self.device.reset(qp).map(drop),
+            (Transition::Fail, _) if queues.state.connection.is_none() => {
+                queues.fail(Failure::Flushed)
+            }
+            (Transition::Init(InitAttributes::Connected(access)), Phase::Reset) => {
+                (queues.state.phase, queues.state.access) = (Phase::Init, access);
+            }
+            _ if queues.state.has_failed() => {}
+            _ => return Err(Error::WrongState),
+        }
+        Ok(())
+    }
+
+    fn discard(&mut self, qp: Handle) -> Result<(), Error> {
+        let stream = self.device.peek_held(qp)?.1.connection;
+        stream.map(|_| self.hang_up(qp)).transpose()?;
+        self.device.discard(qp)?;
+        stream.and_then(|ix| self.settle(ix));
+        Ok(())
+    }
+
+    #[inline]
+    fn post(&mut self, qp: Handle, job: Job<S::Buf>) -> Result<(), Refused<Job<S::Buf>>> {
+        let mut queues = match self.device.held(qp) {
+            Ok((queues, ())) => queues,
+            Err(why) => return Err(Refused { why, back: job }),
+        };
+        let stream = queues.state.connection.filter(|_| !matches!(job.op, Op::Recv));
+        let stage = stream.and_then(|ix| self.streams.get(ix)).map(|stream| &stream.stage);
+        let can_fetch = !matches!(stage, Some(Stage::Open(open)) if !open.can_fetch());
+        queues.post(job, |op, _| admit(op, can_fetch, self.config.extensions))?;
+        if let Some(ix) = stream {
+            self.schedule.wake(ix);
+        }
+        Ok(())
+    }
+
+    fn listen(
+        &mut self,
+        service: Service,
+        address: SocketAddr,
+    ) -> Result<(Handle, SocketAddr), Error> {
+        check_service(service).and_then(|()| self.open_port(address))
+    }
+
+    fn unlisten(&mut self, listener: Handle) -> Result<(), Error> {
+        self.close_port(listener)
+    }
+
+    fn incoming(&mut self, listener: Handle) -> Option<(Handle, Terms)> {
+        self.next_request(listener)
+    }
+
+    fn private_data(&self, request: Handle) -> &[u8] {
+        self.requested(request).ok().and_then(|ix| self.peers_data(ix)).unwrap_or_default()
+    }
+
+    fn accept(&mut self, request: Handle, qp: Handle, offer: &Offer<'_>) -> Result<(), Error> {
+        self.accept_request(request, qp, offer)
+    }
+
+    fn reject(&mut self, request: Handle, private_data: &[u8]) -> Result<(), Error> {
+        self.turn_away(self.requested(request)?, None, Frame::ours(private_data)?);
+        Ok(())
+    }
+
+    fn reject_needing(
+        &mut self,
+        request: Handle,
+        needed: Depths,
+        private_data: &[u8],
+    ) -> Result<(), Error> {
+        self.turn_away(self.requested(request)?, Some(needed), Frame::ours(private_data)?);
+        Ok(())
+    }
+
+    fn connect(&mut self, qp: Handle, to: SocketAddr, dial: &Dial<'_>) -> Result<(), Error> {
+        self.dial(qp, to, dial)
+    }
+
+    fn advance(&mut self, qp: Handle, on_private_data: &mut dyn FnMut(&[u8])) -> Progress {
+        let progress = self.progress(qp, on_private_data);
+        progress.unwrap_or_else(|error| Progress::Down(CloseReason::Error(error)))
+    }
+
+    fn terms(&self, qp: Handle) -> Result<Terms, Error> {
+        self.stream_of(qp).map(|(_, stream, _)| stream.terms())
+    }
+
+    fn find_connection(&self, peer: SocketAddr) -> Option<Handle> {
+        self.find_established(peer).map(|qp| self.device.handle(qp))
+    }
+
+    fn close(&mut self, qp: Handle) -> Result<CloseReason, Error> {
+        self.hang_up(qp)
+    }
+
+    fn release(&mut self, qp: Handle) -> Result<(), Error> {
+        match self.stream_of(qp)? {
+            (_, _, None) => Err(Error::WrongState),
+            (_, stream, _) if stream.has_socket => Err(Error::TimeWait),
+            (ix, ..) => {
+                self.free(ix);
+                Ok(())
+            }
+        }
+    }
+}

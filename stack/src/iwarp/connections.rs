@@ -1,0 +1,102 @@
+//! Connecting, and what the holder of a connection can do, whichever side it is on.
+
+use core::net::{Ipv4Addr, SocketAddr};
+
+use rand_core::Rng;
+
+use super::startup::Dialling;
+use super::stream::{Frame, Holder, Stage, Stream};
+use super::{Ends, Engine, Tcp};
+use crate::backend::{Handle, Progress};
+use crate::soft::{Ix, Phase};
+use crate::storage::Storage;
+use crate::{CloseReason, Dial, Error};
+
+impl<S: Storage, T: Tcp, R: Rng> Engine<S, T, R> {
+    /// A queue pair that is in Init and in no connection.
+    pub(super) fn unconnected(&self, qp: Handle) -> Result<Ix, Error> {
+        let (ix, state, ()) = self.device.peek_held(qp)?;
+        let is_free =
+            state.phase == Phase::Init && state.connection.is_none() && !state.has_failed();
+        is_free.then_some(ix).ok_or(Error::WrongState)
+    }
+
+    pub(super) fn attach(&mut self, ix: Ix, qp: Ix) {
+        if let (Some(stream), Some((queues, ()))) = (self.streams.get_mut(ix), self.device.qp(qp)) {
+            (stream.holder, queues.state.connection) = (Holder::Qp(qp), Some(ix));
+        }
+    }
+
+    /// The stream that queue pair `qp` is on, and why its connection has ended if it has.
+    pub(super) fn stream_of(
+        &self,
+        qp: Handle,
+    ) -> Result<(Ix, &Stream, Option<CloseReason>), Error> {
+        let (_, state, ()) = self.device.peek_held(qp)?;
+        let ix = state.connection.ok_or(Error::WrongState)?;
+        Ok((ix, self.streams.get(ix).ok_or(Error::Unknown)?, state.close_reason()))
+    }
+
+    pub(super) fn peers_data(&self, ix: Ix) -> Option<&[u8]> {
+        self.handshakes.get(self.streams.get(ix)?.handshake?)?.frame.peers_data()
+    }
+
+    pub(super) fn dial(
+        &mut self,
+        qp: Handle,
+        mut peer: SocketAddr,
+        dial: &Dial<'_>,
+    ) -> Result<(), Error> {
+        let (qp, frame) = (self.unconnected(qp)?, Frame::ours(dial.offer.private_data)?);
+        let ip = peer.ip().to_canonical();
+        if ip.is_unspecified() || ip.is_multicast() || ip == Ipv4Addr::BROADCAST {
+            return Err(Error::BadPeerAddress);
+        }
+        peer.set_ip(ip);
+        if let Some(stranger) = self.vacancy().err().and_then(|_| self.oldest_stranger()) {
+            self.evict(stranger);
+        }
+        let number = self.vacancy()?.position();
+        let local = self.tcp.connect(number, peer, dial.source_port, dial.marking)?;
+        let dialling = Dialling::new(dial.offer.depths, self.max_resources, &self.config);
+        let mut stream =
+            Stream::new(Stage::Dialling(dialling), Holder::Nobody, Ends { local, peer });
+        (stream.source_port, stream.marking) = (dial.source_port, dial.marking);
+        self.add(stream, frame).map(|ix| self.attach(ix, qp))
+    }
+
+    pub(super) fn progress(
+        &mut self,
+        qp: Handle,
+        on_private_data: &mut dyn FnMut(&[u8]),
+    ) -> Result<Progress, Error> {
+        let (ix, progress) = match self.stream_of(qp)? {
+            (ix, _, Some(reason)) => (ix, Progress::Down(reason)),
+            (ix, stream, None) if stream.stage.is_established() => (ix, Progress::Up(())),
+            _ => return Ok(Progress::Wait),
+        };
+        self.peers_data(ix).map(on_private_data);
+        self.drop_handshake(ix);
+        Ok(progress)
+    }
+
+    /// The queue pair of an established connection with `peer`.
+    pub(super) fn find_established(&self, peer: SocketAddr) -> Option<Ix> {
+        let is_peer = |found: SocketAddr| {
+            found.ip().to_canonical() == peer.ip().to_canonical()
+                && [0, found.port()].contains(&peer.port())
+        };
+        let mut streams = self.streams.iter().map(|(_, stream)| stream);
+        streams.find(|stream| stream.stage.is_established() && is_peer(stream.ends.peer))?.qp()
+    }
+
+    pub(super) fn hang_up(&mut self, qp: Handle) -> Result<CloseReason, Error> {
+        let (ix, ..) = self.stream_of(qp)?;
+        if let Some(stream) = self.streams.get_mut(ix) {
+            stream.stage = stream.stage.take().close();
+        }
+        self.drop_handshake(ix);
+        self.schedule.wake(ix);
+        Ok(self.device.held(qp)?.0.close(CloseReason::Local))
+    }
+}

@@ -1,0 +1,221 @@
+//! The engine, and the calls by which a driver runs it.
+
+use rand_core::Rng;
+
+use super::listening::Port;
+use super::startup::servable;
+use super::stream::{Frame, Handshake, Holder, Stage, Stream, Turn};
+use super::transfer::Reply;
+use super::{Config, Tables, Tcp};
+use crate::soft::{Device, Happening, Ix, Schedule, Slab};
+use crate::storage::Storage;
+use crate::wire::iwarp::{MAX_SEGMENT, MIN_SEGMENT};
+use crate::{Error, Instant, Nic, Table};
+
+/// The streams that an engine has dropped, some of which no application ever saw. Each count wraps.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counters {
+    /// Their start-up was not MPA, or not of a revision that is spoken here.
+    pub bad_startups: u64,
+    /// Their peers took too long to start up, or to close.
+    pub stalls: u64,
+}
+
+/// An iWARP device in software, on the TCP `T`, with its tables in `S`. Wrap it in a [`Nic`].
+pub struct Engine<S: Storage, T, R> {
+    pub(super) config: Config,
+    pub(super) counters: Counters,
+    pub(super) device: Device<S, ()>,
+    pub(super) streams: Slab<S, Stream>,
+    pub(super) handshakes: Slab<S, Handshake>,
+    pub(super) ports: Slab<S, Port>,
+    pub(super) schedule: Schedule<S>,
+    /// Each queue pair has `max_resources` rows of these.
+    replies: S::Table<Reply>,
+    pub(super) max_resources: u16,
+    tickets: u64,
+    /// When to look for connections at the ports that may have some.
+    pub(super) accept_at: Option<Instant>,
+    pub(super) tcp: T,
+    pub(super) rng: R,
+}
+
+impl<S: Storage, T: Tcp, R: Rng> Engine<S, T, R> {
+    /// Makes an engine. `rng` draws its keys, so it must be unpredictable.
+    pub fn new(mut config: Config, tables: Tables<S>, tcp: T, mut rng: R) -> Self {
+        config.max_segment = config.max_segment.clamp(MIN_SEGMENT, MAX_SEGMENT);
+        let nic = rng.next_u32();
+        let device = Device::new(nic, tables.device);
+        let rows_per_qp = tables.replies.len().checked_div(device.queue_pairs()).unwrap_or(0);
+        Self {
+            config,
+            counters: Counters::default(),
+            device,
+            streams: Slab::new(Table::Connections, nic, tables.streams),
+            handshakes: Slab::new(Table::Handshakes, nic, tables.handshakes),
+            ports: Slab::new(Table::Listeners, nic, tables.ports),
+            schedule: Schedule::new(tables.schedule),
+            replies: tables.replies,
+            max_resources: servable(u16::try_from(rows_per_qp).unwrap_or(0)),
+            tickets: 0,
+            accept_at: None,
+            tcp,
+            rng,
+        }
+    }
+
+    /// What it was made with.
+    pub const fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// What it has dropped.
+    pub const fn counters(&self) -> &Counters {
+        &self.counters
+    }
+
+    /// Its TCP, to look at.
+    pub const fn tcp(&self) -> &T {
+        &self.tcp
+    }
+
+    /// The place of the next stream, if there is room for it and for its handshake.
+    pub(super) fn vacancy(&self) -> Result<Ix, Error> {
+        self.handshakes.vacancy().and(self.streams.vacancy())
+    }
+
+    /// Puts a stream in the [`vacancy`](Self::vacancy).
+    pub(super) fn add(&mut self, mut stream: Stream, frame: Frame) -> Result<Ix, Error> {
+        let ix = self.vacancy()?;
+        self.tickets = self.tickets.wrapping_add(1);
+        let handshake = Handshake { stream: ix, ticket: self.tickets, frame };
+        stream.handshake = Some(self.handshakes.insert(handshake)?);
+        self.schedule.wake(ix);
+        self.streams.insert(stream)
+    }
+
+    /// Gives a stream its turn. Returns whether it wants another at once.
+    #[inline]
+    fn serve(&mut self, now: Instant, ix: Ix) -> Option<bool> {
+        let stream = self.streams.get_mut(ix).filter(|stream| stream.has_socket)?;
+        let was_answering = matches!(stream.stage, Stage::Answering(_));
+        let rows = usize::from(self.max_resources);
+        let replies = stream.qp().and_then(|qp| {
+            self.replies.get_mut(qp.position().checked_mul(rows)?..)?.get_mut(..rows)
+        });
+        let handshake = stream.handshake.and_then(|handshake| self.handshakes.get_mut(handshake));
+        let turn = Turn {
+            number: ix.position(),
+            frame: handshake.map(|handshake| &mut handshake.frame),
+            queues: stream.qp().and_then(|qp| self.device.qp(qp)).map(|(queues, ())| queues),
+            replies: replies.unwrap_or_default(),
+            max_resources: self.max_resources,
+            config: &self.config,
+            counters: &mut self.counters,
+            stream,
+        };
+        let has_more = turn.take(now, &mut self.tcp);
+
+        if let Some(deadline) = stream.deadline {
+            self.schedule.arm(ix, deadline);
+        }
+        match (&stream.stage, stream.holder) {
+            (Stage::Closed, _) => drop(self.settle(ix)),
+            (Stage::Open(_), _) if was_answering => self.drop_handshake(ix),
+            (Stage::Asked(_), Holder::Port(port)) => self.ports.get_mut(port)?.has_requests = true,
+            _ => {}
+        }
+        Some(has_more)
+    }
+
+    /// Frees a stream that has closed, or tells its holder that it can be.
+    #[cold]
+    pub(super) fn settle(&mut self, ix: Ix) -> Option<()> {
+        match self.streams.get(ix).filter(|stream| !stream.has_socket)?.holder {
+            Holder::Qp(qp) => match self.device.qp(qp)?.0 {
+                queues if queues.state.is_discarded() => self.free(ix),
+                mut queues => queues.raise(Happening::Releasable),
+            },
+            Holder::Port(_) | Holder::Nobody => self.free(ix),
+            Holder::Request => {}
+        }
+        Some(())
+    }
+
+    pub(super) fn free(&mut self, ix: Ix) {
+        self.drop_handshake(ix);
+        let Some(stream) = self.streams.remove(ix) else { return };
+        if stream.has_socket {
+            self.tcp.close(ix.position());
+        }
+        if let Some(qp) = stream.qp() {
+            self.device.detach(qp);
+        }
+    }
+
+    pub(super) fn drop_handshake(&mut self, ix: Ix) {
+        if let Some(handshake) = self.streams.get_mut(ix).and_then(|it| it.handshake.take()) {
+            self.handshakes.remove(handshake);
+        }
+        if self.ports.iter().any(|(_, port)| port.has_backlog) {
+            self.accept_at = Some(Instant::ZERO);
+        }
+    }
+}
+
+/// # Driving the iWARP engine
+impl<S: Storage, T: Tcp, R: Rng> Nic<Engine<S, T, R>> {
+    /// The engine's TCP, for its driver to run.
+    pub const fn tcp_mut(&mut self) -> &mut T {
+        &mut self.0.tcp
+    }
+
+    /// Notes that connections may wait at a port.
+    pub fn wake_port(&mut self, port: usize) {
+        if let Some(port) = Ix::at(port).and_then(|ix| self.0.ports.get_mut(ix)) {
+            (port.has_backlog, self.0.accept_at) = (true, Some(Instant::ZERO));
+        }
+    }
+
+    /// Notes that a stream may have bytes, more room, or an end.
+    #[inline]
+    pub fn wake_stream(&mut self, stream: usize) {
+        if let Some(ix) = Ix::at(stream).filter(|&ix| self.0.streams.get(ix).is_some()) {
+            self.0.schedule.wake(ix);
+        }
+    }
+
+    /// Wakes every port and stream, for a small TCP that cannot tell which have news.
+    pub fn wake_all(&mut self) {
+        (0..self.0.ports.capacity()).for_each(|port| self.wake_port(port));
+        (0..self.0.streams.capacity()).for_each(|stream| self.wake_stream(stream));
+    }
+
+    /// Runs the timers, takes new connections, and gives one turn to each stream that has been
+    /// woken or has work. A turn is bounded, so a stream may need more: see [`deadline`](Self::deadline).
+    pub fn run(&mut self, now: Instant) {
+        let engine = &mut self.0;
+        while let Some(ix) = engine.schedule.expired(now) {
+            engine.schedule.wake(ix);
+        }
+        if engine.accept_at.is_some_and(|at| at <= now) {
+            engine.take_connections(now);
+        }
+        let mut first_to_return = None;
+        while let Some(ix) = engine.schedule.current().filter(|&ix| Some(ix) != first_to_return) {
+            engine.schedule.rest();
+            if engine.serve(now, ix) == Some(true) {
+                engine.schedule.wake(ix);
+                first_to_return.get_or_insert(ix);
+            }
+        }
+    }
+
+    /// When [`run`](Self::run) must next be called if nothing else happens first.
+    ///
+    /// A time in the past means now, and `None` that the engine is idle. Any other call may change it.
+    pub fn deadline(&self) -> Option<Instant> {
+        [self.0.accept_at, self.0.schedule.deadline()].into_iter().flatten().min()
+    }
+}

@@ -1,0 +1,165 @@
+//! The side that listens, and accepts or rejects.
+
+use core::net::SocketAddr;
+
+use rand_core::Rng;
+
+use super::startup::{Answering, Asked, AwaitingRequest};
+use super::stream::{Frame, Holder, Stage, Stream};
+use super::{Config, Engine, Tcp};
+use crate::backend::Handle;
+use crate::soft::Ix;
+use crate::storage::Storage;
+use crate::time::nanos;
+use crate::wire::iwarp::{Role, StartupReader};
+use crate::{CloseReason, Depths, Error, Instant, Offer, RejectReason, Terms};
+
+/// While others wait for its place, a stranger has only this share of the timeout.
+const CROWDED_SHARE: u64 = 16;
+
+/// A listener. Both flags are hints, cleared by a look that finds nothing.
+pub(super) struct Port {
+    /// TCP may have connections.
+    pub(super) has_backlog: bool,
+    /// A whole Request may wait for the application.
+    pub(super) has_requests: bool,
+}
+
+impl<S: Storage, T: Tcp, R: Rng> Engine<S, T, R> {
+    pub(super) fn open_port(&mut self, address: SocketAddr) -> Result<(Handle, SocketAddr), Error> {
+        let address = self.tcp.listen(self.ports.vacancy()?.position(), address)?;
+        let ix = self.ports.insert(Port { has_backlog: false, has_requests: false })?;
+        Ok((self.ports.handle(ix), address))
+    }
+
+    pub(super) fn close_port(&mut self, listener: Handle) -> Result<(), Error> {
+        let (port, _) = self.ports.find(listener)?;
+        while let Some(ix) = self.oldest(|stream| stream.holder == Holder::Port(port)) {
+            self.turn_away(ix, None, Frame::ours(&[])?);
+        }
+        self.ports.remove(port);
+        self.tcp.unlisten(port.position());
+        Ok(())
+    }
+
+    /// The stream that came first, among those with a handshake that `pick` takes.
+    fn oldest(&self, pick: impl Fn(&Stream) -> bool) -> Option<Ix> {
+        let handshakes = self.handshakes.iter().map(|(_, handshake)| handshake);
+        let picked = handshakes.filter(|it| self.streams.get(it.stream).is_some_and(&pick));
+        picked.min_by_key(|handshake| handshake.ticket).map(|handshake| handshake.stream)
+    }
+
+    /// The oldest stream that no application knows of or waits for.
+    pub(super) fn oldest_stranger(&self) -> Option<Ix> {
+        self.oldest(|it| {
+            matches!(it.stage, Stage::AwaitingRequest(_)) || it.holder == Holder::Nobody
+        })
+    }
+
+    pub(super) fn evict(&mut self, stranger: Ix) {
+        self.counters.stalls = self.counters.stalls.wrapping_add(1);
+        self.free(stranger);
+    }
+
+    /// Takes connections from TCP while there is room. The rest stay in its backlog.
+    #[cold]
+    pub(super) fn take_connections(&mut self, now: Instant) {
+        let mut retry_at = None;
+        while let Some((port, _)) = { self.ports.iter().find(|(_, port)| port.has_backlog) } {
+            if let Ok(ix) = self.vacancy() {
+                self.take_connection(now, port, ix);
+                continue;
+            }
+            match self.oldest_stranger().map(|ix| (ix, self.end_of_grace(ix, now))) {
+                Some((stranger, at)) if at <= now => self.evict(stranger),
+                stranger => {
+                    retry_at = stranger.map(|(_, at)| at);
+                    break;
+                }
+            }
+        }
+        self.accept_at = retry_at;
+    }
+
+    fn end_of_grace(&self, stranger: Ix, now: Instant) -> Instant {
+        let timeout = nanos(self.config.timeout);
+        let deadline = self.streams.get(stranger).and_then(|stream| stream.deadline);
+        let start =
+            deadline.map_or(now, |at| Instant::from_nanos(at.as_nanos().saturating_sub(timeout)));
+        start.plus_nanos(timeout / CROWDED_SHARE)
+    }
+
+    fn take_connection(&mut self, now: Instant, port: Ix, ix: Ix) {
+        let Some(ends) = self.tcp.accept(port.position(), ix.position()) else {
+            return self.ports.get_mut(port).map_or((), |port| port.has_backlog = false);
+        };
+        let mut stream =
+            Stream::new(Stage::AwaitingRequest(AwaitingRequest), Holder::Port(port), ends);
+        stream.deadline = Some(now.plus_nanos(nanos(self.config.timeout)));
+        // There is a vacancy, so this takes the stream.
+        let _ = self.add(stream, Frame::Peers(StartupReader::new(Role::Initiator)));
+    }
+
+    pub(super) fn next_request(&mut self, listener: Handle) -> Option<(Handle, Terms)> {
+        let (port, Port { has_requests: true, .. }) = self.ports.find(listener).ok()? else {
+            return None;
+        };
+        let ix = self.oldest(|stream| {
+            stream.holder == Holder::Port(port) && matches!(stream.stage, Stage::Asked(_))
+        });
+        self.ports.get_mut(port)?.has_requests = ix.is_some();
+        let stream = self.streams.get_mut(ix?)?;
+        stream.holder = Holder::Request;
+        let terms = stream.terms();
+        Some((self.streams.handle(ix?), terms))
+    }
+
+    /// The stream that the application holds by `request`.
+    pub(super) fn requested(&self, request: Handle) -> Result<Ix, Error> {
+        let (ix, stream) = self.streams.find(request)?;
+        (stream.holder == Holder::Request).then_some(ix).ok_or(Error::Unknown)
+    }
+
+    pub(super) fn accept_request(
+        &mut self,
+        request: Handle,
+        qp: Handle,
+        offer: &Offer<'_>,
+    ) -> Result<(), Error> {
+        let (ix, qp) = (self.requested(request)?, self.unconnected(qp)?);
+        let (frame, max_resources) = (Frame::ours(offer.private_data)?, self.max_resources);
+        let is_waiting = self
+            .answer(ix, frame, |asked, config| asked.accept(offer.depths, max_resources, config));
+        self.attach(ix, qp);
+        if is_waiting.is_none() {
+            let gave_up = CloseReason::Rejected { reason: RejectReason::TIMEOUT, depths: None };
+            self.device.qp(qp).ok_or(Error::Unknown)?.0.close(gave_up);
+            self.settle(ix);
+        }
+        Ok(())
+    }
+
+    /// Rejects a stream's Request. One that has made none, or has withdrawn it, is freed.
+    pub(super) fn turn_away(&mut self, ix: Ix, needs: Option<Depths>, frame: Frame) {
+        let answered = self.answer(ix, frame, |asked, config| asked.reject(needs, config));
+        match answered.and(self.streams.get_mut(ix)) {
+            Some(stream) => stream.holder = Holder::Nobody,
+            None => self.free(ix),
+        }
+    }
+
+    /// Readies the Reply, if the peer is waiting for one.
+    fn answer(
+        &mut self,
+        ix: Ix,
+        frame: Frame,
+        decide: impl FnOnce(Asked, &Config) -> Answering,
+    ) -> Option<()> {
+        let stream = self.streams.get_mut(ix)?;
+        self.handshakes.get_mut(stream.handshake?)?.frame = frame;
+        let Stage::Asked(asked) = stream.stage.take() else { return None };
+        stream.stage = Stage::Answering(decide(asked, &self.config));
+        self.schedule.wake(ix);
+        Some(())
+    }
+}

@@ -1,0 +1,357 @@
+//! One stream: its stage, and what a turn does in each.
+
+use core::mem::replace;
+
+use super::closing::{Closing, Draining};
+use super::startup::{
+    Agreement, Answering, Asked, AwaitingReply, AwaitingRequest, Dialling, Disagreement,
+};
+use super::transfer::{Context, Ending, Open, Reply};
+use super::{Config, Counters, Ended, Ends, Tcp};
+use crate::soft::{Happening, Ix, Phase, Queues};
+use crate::storage::Storage;
+use crate::time::nanos;
+use crate::wire::iwarp::{Cause, Evidence, MAX_PRIVATE_DATA, Role, Startup, StartupReader};
+use crate::{CloseReason, Depths, Error, Failure, Instant, Limit, Marking, RejectReason, Terms};
+
+pub(super) enum Stage {
+    Dialling(Dialling),
+    AwaitingReply(AwaitingReply),
+    AwaitingRequest(AwaitingRequest),
+    Asked(Asked),
+    Answering(Answering),
+    Open(Open),
+    Closing(Closing),
+    Draining(Draining),
+    Closed,
+}
+
+impl Stage {
+    pub(super) fn take(&mut self) -> Self {
+        replace(self, Self::Closed)
+    }
+
+    pub(super) const fn is_established(&self) -> bool {
+        matches!(self, Self::Open(open) if !open.awaits_rtr())
+    }
+
+    /// Whether it waits for something that the peer owes.
+    const fn is_timed(&self) -> bool {
+        !matches!(self, Self::Asked(_) | Self::Closed) && !self.is_established()
+    }
+
+    /// The stage after this side's application has closed it.
+    pub(super) fn close(self) -> Self {
+        match self {
+            Self::Open(_) => Self::Closing(Closing::SILENTLY),
+            Self::Answering(answering) => Self::Answering(answering.withdraw()),
+            Self::Closing(_) | Self::Draining(_) => self,
+            _ => Self::Closed,
+        }
+    }
+}
+
+/// Who decides what becomes of a stream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Holder {
+    /// It came to this listener.
+    Port(Ix),
+    /// The application, through a `Request`.
+    Request,
+    /// The application, through the `Conn` of this queue pair.
+    Qp(Ix),
+    /// It is freed once it has closed.
+    Nobody,
+}
+
+pub(super) struct Stream {
+    pub(super) stage: Stage,
+    pub(super) holder: Holder,
+    pub(super) handshake: Option<Ix>,
+    pub(super) has_socket: bool,
+    pub(super) ends: Ends,
+    pub(super) source_port: u16,
+    pub(super) marking: Marking,
+    /// Those asked for, and then those agreed.
+    pub(super) depths: Option<Depths>,
+    pub(super) deadline: Option<Instant>,
+}
+
+impl Stream {
+    pub(super) const fn new(stage: Stage, holder: Holder, ends: Ends) -> Self {
+        Self {
+            stage,
+            holder,
+            handshake: None,
+            has_socket: true,
+            ends,
+            source_port: 0,
+            marking: Marking::DEFAULT,
+            depths: None,
+            deadline: None,
+        }
+    }
+
+    pub(super) const fn qp(&self) -> Option<Ix> {
+        if let Holder::Qp(qp) = self.holder { Some(qp) } else { None }
+    }
+
+    pub(super) const fn terms(&self) -> Terms {
+        let mut terms = Terms::new(self.ends.local, self.ends.peer);
+        (terms.depths, terms.marking) = (self.depths, self.marking);
+        terms
+    }
+}
+
+/// What a stream needs only while it is being set up.
+pub(super) struct Handshake {
+    pub(super) stream: Ix,
+    /// Lower for a stream that came earlier.
+    pub(super) ticket: u64,
+    pub(super) frame: Frame,
+}
+
+/// One start-up frame at a time needs room.
+pub(super) enum Frame {
+    /// Our private data, until the Reply is sent, or the peer's has begun.
+    Ours(heapless::Vec<u8, { MAX_PRIVATE_DATA as usize }>),
+    Peers(StartupReader),
+}
+
+impl Frame {
+    pub(super) fn ours(private_data: &[u8]) -> Result<Self, Error> {
+        let refusal = Error::AboveLimit { what: Limit::PrivateData, max: MAX_PRIVATE_DATA.into() };
+        heapless::Vec::from_slice(private_data).map(Self::Ours).map_err(|_| refusal)
+    }
+
+    pub(super) fn peers_data(&self) -> Option<&[u8]> {
+        if let Self::Peers(reader) = self { reader.private_data() } else { None }
+    }
+
+    fn read(&mut self, bytes: &mut &[u8]) -> Result<Option<Startup>, Cause> {
+        if let Self::Ours(_) = self {
+            *self = Self::Peers(StartupReader::new(Role::Responder));
+        }
+        if let Self::Peers(reader) = self { reader.read(bytes) } else { Ok(None) }
+    }
+}
+
+/// A stream with all that it may touch.
+pub(super) struct Turn<'a, S: Storage> {
+    pub(super) number: usize,
+    pub(super) stream: &'a mut Stream,
+    pub(super) frame: Option<&'a mut Frame>,
+    pub(super) queues: Option<Queues<'a, S>>,
+    pub(super) replies: &'a mut [Reply],
+    pub(super) max_resources: u16,
+    pub(super) config: &'a Config,
+    pub(super) counters: &'a mut Counters,
+}
+
+impl<S: Storage> Turn<'_, S> {
+    /// Receives, sends and keeps time. Returns whether the stream wants another turn at once.
+    pub(super) fn take(mut self, now: Instant, tcp: &mut impl Tcp) -> bool {
+        let ended = match self.stream.stage {
+            Stage::Closed => None,
+            _ => tcp.receive(self.number, |bytes| self.receive(bytes)).err(),
+        };
+        // A peer that has ended its direction may still read the Terminate that it is owed.
+        let may_send = ended.is_none() || matches!(self.stream.stage, Stage::Closing(_));
+        let mut has_more = may_send && self.transmit(tcp);
+        if let Some(ended) = ended {
+            has_more = self.hang_up(ended, tcp);
+        }
+        self.keep_time(now);
+        if !matches!(self.stream.stage, Stage::Closed) {
+            tcp.flush(self.number);
+        } else if replace(&mut self.stream.has_socket, false) {
+            tcp.close(self.number);
+        }
+        has_more
+    }
+
+    #[inline]
+    fn receive(&mut self, mut bytes: &[u8]) {
+        while !bytes.is_empty() {
+            match (&mut self.stream.stage, &mut self.queues) {
+                (Stage::Open(open), Some(queues)) => {
+                    let extensions = self.config.extensions;
+                    let mut cx = Context { queues, replies: self.replies, extensions };
+                    if let Err(ending) = open.receive(bytes, &mut cx) {
+                        self.terminate(ending);
+                    }
+                    return;
+                }
+                (Stage::Closing(_) | Stage::Draining(_) | Stage::Closed, _) => return,
+                _ => self.hear(&mut bytes),
+            }
+        }
+    }
+
+    /// Takes bytes of the peer's start-up frame.
+    #[cold]
+    fn hear(&mut self, bytes: &mut &[u8]) {
+        let heard = match (&self.stream.stage, &mut self.frame) {
+            (Stage::AwaitingReply(_) | Stage::AwaitingRequest(_), Some(frame)) => frame.read(bytes),
+            _ => Err(Cause::STARTUP),
+        };
+        let Some(heard) = heard.transpose() else { return };
+        match (self.stream.stage.take(), heard) {
+            (Stage::AwaitingReply(awaiting), Ok(reply)) => {
+                match awaiting.hear(&reply, self.max_resources, self.config) {
+                    Ok(agreement) => self.open(&agreement),
+                    Err(disagreement) => self.disagree(disagreement),
+                }
+            }
+            (Stage::AwaitingRequest(awaiting), Ok(request)) => {
+                match awaiting.hear(request, self.config) {
+                    Some(asked) => {
+                        self.stream.depths = asked.depths();
+                        self.stream.stage = Stage::Asked(asked);
+                    }
+                    None => self.note_bad_startup(),
+                }
+            }
+            _ => self.note_bad_startup(),
+        }
+    }
+
+    fn note_bad_startup(&mut self) {
+        self.counters.bad_startups = self.counters.bad_startups.wrapping_add(1);
+        self.end(CloseReason::Failed(Failure::Protocol(Cause::STARTUP)));
+    }
+
+    fn disagree(&mut self, Disagreement { reason, terminate }: Disagreement) {
+        self.stream.stage =
+            Stage::Closing(terminate.map_or(Closing::SILENTLY, |(framer, cause)| {
+                Closing::terminating(framer, cause, Evidence::default())
+            }));
+        self.end(reason);
+    }
+
+    fn open(&mut self, agreement: &Agreement) {
+        self.stream.depths = agreement.is_negotiated.then_some(agreement.depths);
+        self.stream.stage = Stage::Open(Open::new(agreement));
+        if let Some(queues) = self.queues.as_mut().filter(|_| self.stream.stage.is_established()) {
+            establish(queues);
+        }
+    }
+
+    /// Returns whether it stopped only to let other streams have a turn.
+    fn transmit(&mut self, tcp: &mut impl Tcp) -> bool {
+        if matches!(self.stream.stage, Stage::Dialling(_) | Stage::Answering(_))
+            && tcp.room(self.number) >= Startup::MAX_LEN
+        {
+            self.speak(tcp);
+        }
+        if let (Stage::Open(open), Some(queues)) = (&mut self.stream.stage, &mut self.queues) {
+            let extensions = self.config.extensions;
+            let mut cx = Context { queues, replies: self.replies, extensions };
+            match open.transmit(tcp, self.number, self.config.max_segment, &mut cx) {
+                Ok(has_more) => return has_more,
+                Err(ending) => self.terminate(ending),
+            }
+        }
+        self.stream.stage = match self.stream.stage.take() {
+            Stage::Closing(closing) => {
+                closing.finish(tcp, self.number).map_or_else(Stage::Closing, Stage::Draining)
+            }
+            other => other,
+        };
+        false
+    }
+
+    /// Sends this side's start-up frame.
+    #[cold]
+    fn speak(&mut self, tcp: &mut impl Tcp) {
+        let (role, frame) = match self.stream.stage.take() {
+            Stage::Dialling(dialling) => {
+                let (request, awaiting) = dialling.request(self.config);
+                self.stream.stage = Stage::AwaitingReply(awaiting);
+                (Role::Initiator, request)
+            }
+            Stage::Answering(answering) => {
+                let (reply, agreement) = answering.reply();
+                match agreement {
+                    Some(agreement) => self.open(&agreement),
+                    None => self.stream.stage = Stage::Closing(Closing::SILENTLY),
+                }
+                (Role::Responder, reply)
+            }
+            other => return self.stream.stage = other,
+        };
+        let private_data = if let Some(Frame::Ours(data)) = &self.frame { &data[..] } else { &[] };
+        frame.write(role, private_data, &mut |bytes| tcp.send(self.number, bytes));
+    }
+
+    #[cold]
+    fn terminate(&mut self, ending: Ending) {
+        self.end(CloseReason::Failed(ending.failure));
+        if let Stage::Open(open) = self.stream.stage.take() {
+            self.stream.stage = Stage::Closing(open.close(ending));
+        }
+    }
+
+    /// Deals with the end of the peer's bytes. Returns whether the stream has started over.
+    #[cold]
+    fn hang_up(&mut self, ended: Ended, tcp: &mut impl Tcp) -> bool {
+        let rejected = |reason| CloseReason::Rejected { reason, depths: None };
+        let has_heard_nothing = matches!(self.frame, Some(Frame::Ours(_)));
+        let reason = match (self.stream.stage.take(), ended) {
+            (_, Ended::Unreachable) => CloseReason::Unreachable,
+            (_, Ended::Refused) => rejected(RejectReason::NO_LISTENER),
+            (Stage::AwaitingReply(awaiting), _) => {
+                match awaiting.fall_back(self.config).filter(|_| has_heard_nothing) {
+                    Some(dialling) => match self.redial(dialling, tcp) {
+                        Ok(()) => return true,
+                        Err(error) => CloseReason::Error(error),
+                    },
+                    None => rejected(RejectReason::UNSUPPORTED),
+                }
+            }
+            (Stage::Dialling(_), _) => rejected(RejectReason::UNSUPPORTED),
+            (stage, _) if stage.is_established() => CloseReason::Peer,
+            _ => rejected(RejectReason::TIMEOUT),
+        };
+        self.end(reason);
+        false
+    }
+
+    fn redial(&mut self, dialling: Dialling, tcp: &mut impl Tcp) -> Result<(), Error> {
+        let Stream { ends, source_port, marking, has_socket, stage, .. } = self.stream;
+        tcp.close(self.number);
+        *has_socket = false;
+        ends.local = tcp.connect(self.number, ends.peer, *source_port, *marking)?;
+        (*has_socket, *stage) = (true, Stage::Dialling(dialling));
+        Ok(())
+    }
+
+    #[inline]
+    fn keep_time(&mut self, now: Instant) {
+        if !self.stream.stage.is_timed() {
+            self.stream.deadline = None;
+        } else if *self.stream.deadline.get_or_insert(now.plus_nanos(nanos(self.config.timeout)))
+            <= now
+        {
+            self.counters.stalls = self.counters.stalls.wrapping_add(1);
+            (self.stream.stage, self.stream.deadline) = (Stage::Closed, None);
+            self.end(CloseReason::Unreachable);
+        }
+    }
+
+    /// Ends the connection of the stream's queue pair, if it has one that has not ended yet.
+    #[cold]
+    fn end(&mut self, reason: CloseReason) {
+        if let Some(queues) = &mut self.queues {
+            if let CloseReason::Failed(failure) = reason {
+                queues.fail(failure);
+            }
+            queues.close(reason);
+        }
+    }
+}
+
+pub(super) fn establish<S: Storage>(queues: &mut Queues<'_, S>) {
+    queues.state.phase = Phase::Rts;
+    queues.raise(Happening::Established);
+}

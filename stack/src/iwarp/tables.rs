@@ -1,0 +1,106 @@
+//! The memory that an engine works in.
+
+use super::Capacity;
+use super::listening::Port;
+use super::stream::{Handshake, Stream};
+use super::transfer::Reply;
+use crate::soft::{self, Ix, ScheduleRow, Sizes, Slot};
+use crate::storage::{Allocate, Borrowed, Storage, allocate, lend, rows};
+use crate::{Buffer, Error, Limit};
+
+/// The most READs and atomics served at once: the largest power of two that MPA can say.
+const MAX_RESOURCES: u16 = 1 << 13;
+
+/// The tables of an [`Engine`](super::Engine), from [`FixedTables::lend`] or [`Tables::allocate`].
+pub struct Tables<S: Storage> {
+    pub(super) device: soft::Tables<S, ()>,
+    pub(super) replies: S::Table<Reply>,
+    /// A row for each queue pair, and one for each handshake that has none yet.
+    pub(super) streams: S::Table<Slot<Stream>>,
+    pub(super) schedule: S::Table<ScheduleRow>,
+    pub(super) handshakes: S::Table<Slot<Handshake>>,
+    pub(super) ports: S::Table<Slot<Port>>,
+}
+
+impl<S: Allocate> Tables<S> {
+    /// Makes the tables, unless one is asked to be larger than it can be.
+    ///
+    /// iWARP allows 8,192 responder resources, and 65,535 queue pairs and handshakes together.
+    pub fn allocate(capacity: &Capacity) -> Result<Self, Error> {
+        let Capacity { queue_pairs, requests, regions, handshakes, queues, .. } = *capacity;
+        let streams = queue_pairs.saturating_add(handshakes);
+        Limit::TableSize.check(streams.max(regions).max(queues), Ix::MAX_ROWS)?;
+        Limit::TableSize.check(requests, u32::MAX >> 1)?;
+        Limit::ResponderResources.check(capacity.responder_resources, MAX_RESOURCES)?;
+        Ok(Self {
+            device: soft::Tables::allocate(&Sizes { queue_pairs, requests, regions, queues }),
+            replies: allocate::<S, _>(queue_pairs.saturating_mul(capacity.responder_resources)),
+            streams: allocate::<S, _>(streams),
+            schedule: allocate::<S, _>(streams),
+            handshakes: allocate::<S, _>(handshakes),
+            ports: allocate::<S, _>(queues),
+        })
+    }
+}
+
+/// Tables whose sizes are fixed at compile time, for buffers of type `M`. They can be a `static`.
+///
+/// The sizes are those of [`Capacity`], in its order, but here a stream that is being set up takes
+/// the place of one that is up: there are `STREAMS` of either kind, and as many queue pairs.
+pub struct FixedTables<
+    M,
+    const STREAMS: usize,
+    const REQUESTS: usize,
+    const REGIONS: usize,
+    const RESPONDER_RESOURCES: usize = 1,
+    const HANDSHAKES: usize = 2,
+    const QUEUES: usize = 1,
+> {
+    device: soft::Fixed<M, (), STREAMS, REQUESTS, REGIONS, QUEUES>,
+    replies: [[Reply; RESPONDER_RESOURCES]; STREAMS],
+    streams: [Slot<Stream>; STREAMS],
+    schedule: [ScheduleRow; STREAMS],
+    handshakes: [Slot<Handshake>; HANDSHAKES],
+    ports: [Slot<Port>; QUEUES],
+}
+
+impl<
+    M: Buffer,
+    const STREAMS: usize,
+    const REQUESTS: usize,
+    const REGIONS: usize,
+    const RESOURCES: usize,
+    const HANDSHAKES: usize,
+    const QUEUES: usize,
+> FixedTables<M, STREAMS, REQUESTS, REGIONS, RESOURCES, HANDSHAKES, QUEUES>
+{
+    /// Empty tables. A size beyond its limit does not compile.
+    #[expect(clippy::new_without_default, reason = "`Default` would build them on the stack")]
+    pub const fn new() -> Self {
+        const {
+            let all = STREAMS | REGIONS | HANDSHAKES | QUEUES;
+            assert!(all <= Ix::MAX_ROWS as usize, "at most 65,535 rows");
+            assert!(RESOURCES <= MAX_RESOURCES as usize, "at most 8,192 responder resources");
+        }
+        Self {
+            device: soft::Fixed::new(),
+            replies: [const { rows() }; STREAMS],
+            streams: rows(),
+            schedule: rows(),
+            handshakes: rows(),
+            ports: rows(),
+        }
+    }
+
+    /// Lends the tables to an engine, dropping whatever an earlier one left in them.
+    pub fn lend(&mut self) -> Tables<Borrowed<'_, M>> {
+        Tables {
+            device: self.device.lend(),
+            replies: lend(self.replies.as_flattened_mut()),
+            streams: lend(&mut self.streams),
+            schedule: lend(&mut self.schedule),
+            handshakes: lend(&mut self.handshakes),
+            ports: lend(&mut self.ports),
+        }
+    }
+}

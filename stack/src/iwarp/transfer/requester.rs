@@ -1,0 +1,241 @@
+//! The half that sends the application's requests, and takes the answers to them.
+
+use super::{Context, Msn, Outlet, require};
+use crate::backend::Op;
+use crate::iwarp::startup::Rtr;
+use crate::soft::Note;
+use crate::storage::Storage;
+use crate::wire::iwarp::{AtomicRequest, Cause, Message, Place, ReadRequest, Segment};
+use crate::wire::roce::SendExtra;
+use crate::{Remote, Rkey};
+
+/// What every READ's answer is tagged with. Answers come in order and go to the oldest READ, so
+/// this opens no memory to the peer. Some NICs treat key zero specially.
+const SINK: Place = Place::new(Rkey(1), 0);
+
+pub(super) struct Requester {
+    /// The READs and atomics that may be in flight, and those that are.
+    pub(super) depth: u16,
+    fetches: u16,
+    /// The oldest of them is the ready-to-receive message, which is no request of the application's.
+    is_fetching_rtr: bool,
+    /// The bytes that have gone of the request being sent, and that have come of the oldest READ.
+    sent: u32,
+    placed: u32,
+    /// A WRITE has gone, and its immediate data has not.
+    owes_immediate: bool,
+    sends: Msn,
+    requests: Msn,
+    atomic_responses: Msn,
+}
+
+#[inline]
+const fn place(at: Remote) -> Place {
+    Place::new(at.rkey, at.address)
+}
+
+#[inline]
+const fn is_fetch(op: &Op) -> bool {
+    matches!(op, Op::Read { .. } | Op::Atomic { .. })
+}
+
+impl Requester {
+    pub(super) const fn new(depth: u16) -> Self {
+        Self {
+            depth,
+            fetches: 0,
+            is_fetching_rtr: false,
+            sent: 0,
+            placed: 0,
+            owes_immediate: false,
+            sends: Msn::FIRST,
+            requests: Msn::FIRST,
+            atomic_responses: Msn::FIRST,
+        }
+    }
+
+    #[inline]
+    pub(super) const fn is_in_message(&self) -> bool {
+        self.sent != 0
+    }
+
+    /// Whether there is a request that may go now.
+    #[inline]
+    pub(super) fn is_ready<S: Storage>(&self, cx: &Context<'_, '_, S>) -> bool {
+        cx.queues.unsent().is_some_and(|entry| match &entry.job.op {
+            op if entry.job.fenced || matches!(op, Op::Invalidate { .. }) => self.fetches == 0,
+            op => !is_fetch(op) || self.fetches < self.depth,
+        })
+    }
+
+    pub(super) fn send_rtr(&mut self, rtr: Rtr, outlet: &mut Outlet<'_, impl FnMut(&[u8])>) {
+        let segment = match rtr {
+            Rtr::Write => Segment::whole(0, Message::Write(SINK)),
+            Rtr::Send => {
+                let message = Message::Send { offset: 0, invalidate: None, solicited: false };
+                Segment::whole(self.sends.take(), message)
+            }
+            Rtr::Read => {
+                self.is_fetching_rtr = true;
+                self.fetch(Message::ReadRequest(ReadRequest {
+                    sink: SINK,
+                    len: 0.into(),
+                    source: SINK,
+                }))
+            }
+        };
+        outlet.write(&segment, &[]);
+    }
+
+    fn fetch(&mut self, message: Message) -> Segment {
+        self.fetches = self.fetches.wrapping_add(1);
+        Segment::whole(self.requests.take(), message)
+    }
+
+    /// Sends the next segment of the request that [`is_ready`](Self::is_ready).
+    #[inline]
+    pub(super) fn transmit<S: Storage>(
+        &mut self,
+        outlet: &mut Outlet<'_, impl FnMut(&[u8])>,
+        cx: &mut Context<'_, '_, S>,
+    ) -> Option<()> {
+        let entry = cx.queues.unsent()?;
+        let (len, solicited) = (entry.len, entry.job.solicited);
+        match entry.job.op {
+            Op::Send(extra) => {
+                let invalidate =
+                    if let SendExtra::Invalidate(key) = extra { Some(key) } else { None };
+                let message = Message::Send { offset: self.sent, invalidate, solicited };
+                if !self.carry(Segment::whole(self.sends.0, message), len, outlet, cx)? {
+                    return Some(());
+                }
+                self.sends.take();
+            }
+            Op::Write { immediate: Some(value), .. } if self.owes_immediate => {
+                let message = Message::Immediate { data: value.into(), solicited };
+                outlet.write(&Segment::whole(self.sends.take(), message), &[]);
+                self.owes_immediate = false;
+            }
+            Op::Write { to, immediate } => {
+                let message = Message::Write(place(to).plus(self.sent));
+                let has_gone = self.carry(Segment::whole(0, message), len, outlet, cx)?;
+                self.owes_immediate = has_gone && immediate.is_some();
+                if !has_gone || self.owes_immediate {
+                    return Some(());
+                }
+            }
+            Op::Read { from } => {
+                let request = ReadRequest { sink: SINK, len: len.into(), source: place(from) };
+                outlet.write(&self.fetch(Message::ReadRequest(request)), &[]);
+            }
+            Op::Atomic { at, atomic } => {
+                let request = AtomicRequest::new(self.requests.0, place(at), atomic);
+                outlet.write(&self.fetch(Message::AtomicRequest(request)), &[]);
+            }
+            Op::Invalidate { window } => cx.queues.close_window(window),
+            _ => return None,
+        }
+        cx.queues.mark_sent();
+        retire(cx);
+        Some(())
+    }
+
+    /// Sends a segment of a payload of `total` bytes, and says whether it was the last.
+    #[inline]
+    fn carry<S: Storage>(
+        &mut self,
+        mut segment: Segment,
+        total: u32,
+        outlet: &mut Outlet<'_, impl FnMut(&[u8])>,
+        cx: &Context<'_, '_, S>,
+    ) -> Option<bool> {
+        let len = outlet.fit(&mut segment, total.wrapping_sub(self.sent));
+        let end = self.sent.wrapping_add(len);
+        let mut fpdu = outlet.framer.start(&segment, len as usize, &mut outlet.sink);
+        while let Some(left @ 1..) = end.checked_sub(self.sent) {
+            let run = cx.queues.unsent_run(self.sent)?;
+            let run = run.get(..left as usize).unwrap_or(run);
+            fpdu.put(run);
+            self.sent = self.sent.wrapping_add(u32::try_from(run.len()).ok()?);
+        }
+        fpdu.finish();
+        self.sent = if segment.last { 0 } else { end };
+        Some(segment.last)
+    }
+
+    /// Checks that a segment of `len` bytes continues the oldest READ, and returns where it ends.
+    #[inline]
+    fn check_read<S: Storage>(
+        &self,
+        segment: &Segment,
+        len: u32,
+        cx: &Context<'_, '_, S>,
+    ) -> Result<u32, Cause> {
+        let (Message::ReadResponse(to), oldest) = (segment.message, cx.queues.oldest_sent()) else {
+            return Err(Cause::OPCODE);
+        };
+        let total = match oldest {
+            _ if self.is_fetching_rtr => 0,
+            Some(entry) if matches!(entry.job.op, Op::Read { .. }) => entry.len,
+            _ => return Err(Cause::OPCODE),
+        };
+        let end = self.placed.saturating_add(len);
+        require(len == 0 || to.stag == SINK.stag, Cause::SINK_STAG)?;
+        require((len == 0 || to == SINK.plus(self.placed)) && end <= total, Cause::SINK_BOUNDS)?;
+        require(!segment.last || end == total, Cause::STREAM_FAILURE).map(|()| end)
+    }
+
+    /// Places `bytes`, which are `offset` into a segment of `len`.
+    #[inline]
+    pub(super) fn place<S: Storage>(
+        &self,
+        segment: &Segment,
+        len: u32,
+        offset: u32,
+        bytes: &[u8],
+        cx: &mut Context<'_, '_, S>,
+    ) -> Result<(), Cause> {
+        self.check_read(segment, len, cx)?;
+        cx.queues.fill_oldest(self.placed.wrapping_add(offset), bytes).ok_or(Cause::SINK_BOUNDS)
+    }
+
+    #[inline]
+    pub(super) fn finish<S: Storage>(
+        &mut self,
+        segment: &Segment,
+        len: u32,
+        cx: &mut Context<'_, '_, S>,
+    ) -> Result<(), Cause> {
+        let note = if let Message::AtomicResponse(response) = segment.message {
+            let oldest = cx.queues.oldest_sent().filter(|_| !self.is_fetching_rtr);
+            require(
+                oldest.is_some_and(|it| matches!(it.job.op, Op::Atomic { .. })),
+                Cause::OPCODE,
+            )?;
+            self.atomic_responses.check(segment)?;
+            let id = self.requests.0.wrapping_sub(self.fetches.into());
+            require(response.id == id, Cause::STREAM_FAILURE)?;
+            self.atomic_responses.take();
+            Note::Original(response.original.get())
+        } else {
+            self.placed = self.check_read(segment, len, cx)?;
+            Note::Plain
+        };
+        if segment.last {
+            (self.fetches, self.placed) = (self.fetches.wrapping_sub(1), 0);
+            if !core::mem::take(&mut self.is_fetching_rtr) {
+                cx.queues.finish_oldest(note);
+                retire(cx);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Completes, in order, the requests that TCP has taken and that wait for no answer.
+#[inline]
+fn retire<S: Storage>(cx: &mut Context<'_, '_, S>) {
+    while cx.queues.oldest_sent().is_some_and(|entry| !is_fetch(&entry.job.op)) {
+        cx.queues.finish_oldest(Note::Plain);
+    }
+}

@@ -1,0 +1,244 @@
+//! The half that executes the peer's requests, and answers them.
+
+use super::replies::{Reply, Ring};
+use super::{Context, Msn, Outlet, remote, require};
+use crate::Access;
+use crate::iwarp::startup::Rtr;
+use crate::soft::{Denial, Note, Queues};
+use crate::storage::Storage;
+use crate::wire::iwarp::{AtomicRequest, AtomicResponse, Cause, Message, Place, Segment};
+
+pub(super) struct Responder {
+    /// The READs and atomics that may wait at once.
+    resources: u16,
+    ring: Ring,
+    /// The bytes that have gone of the oldest reply, and that have come of the SEND.
+    sent: u32,
+    placed: u32,
+    /// The bytes of the latest WRITE, for immediate data that follows it to report.
+    written: u32,
+    is_in_write: bool,
+    sends: Msn,
+    requests: Msn,
+    atomic_responses: Msn,
+}
+
+/// The `len` bytes `at`, if the peer may do `needed` to them now. DDP refuses a WRITE, and RDMAP
+/// the rest, each with codes of its own (RFC 5041 §7.2, RFC 5040 §7.2).
+#[inline]
+fn reach<'q, S: Storage>(
+    queues: &'q mut Queues<'_, S>,
+    at: Place,
+    len: u32,
+    needed: Access,
+) -> Result<&'q mut [u8], Cause> {
+    queues.reach(remote(at), len, needed).map_err(|denial| {
+        let wraps = at.offset.get().checked_add(len.into()).is_none();
+        let (sink, source) = match denial {
+            Denial::Key => (Cause::SINK_STAG, Cause::SOURCE_STAG),
+            Denial::Owner => (Cause::SINK_STREAM, Cause::SOURCE_STREAM),
+            Denial::Rights => (Cause::ACCESS_RIGHTS, Cause::ACCESS_RIGHTS),
+            Denial::Bounds if wraps => (Cause::SINK_WRAP, Cause::SOURCE_WRAP),
+            Denial::Bounds => (Cause::SINK_BOUNDS, Cause::SOURCE_BOUNDS),
+        };
+        if needed == Access::WRITE { sink } else { source }
+    })
+}
+
+impl Responder {
+    pub(super) fn new(resources: u16) -> Self {
+        Self {
+            // siw rounds the number that it is told up to a power of two. The rows are as many.
+            resources: if resources == 0 {
+                0
+            } else {
+                resources.checked_next_power_of_two().unwrap_or(0)
+            },
+            ring: Ring::default(),
+            sent: 0,
+            placed: 0,
+            written: 0,
+            is_in_write: false,
+            sends: Msn::FIRST,
+            requests: Msn::FIRST,
+            atomic_responses: Msn::FIRST,
+        }
+    }
+
+    #[inline]
+    pub(super) const fn has_replies(&self) -> bool {
+        self.ring.len != 0
+    }
+
+    #[inline]
+    pub(super) const fn is_in_message(&self) -> bool {
+        self.sent != 0
+    }
+
+    /// Takes an empty segment as the ready-to-receive message. It needs no right and no receive.
+    pub(super) fn take_rtr<S: Storage>(
+        &mut self,
+        rtr: Rtr,
+        segment: &Segment,
+        cx: &mut Context<'_, '_, S>,
+    ) -> Result<(), Cause> {
+        require(segment.last, Cause::NO_MATCHING_RTR)?;
+        match (rtr, segment.message) {
+            (Rtr::Write, Message::Write(_)) => Ok(()),
+            (Rtr::Send, Message::Send { offset: 0, invalidate: None, .. }) => {
+                require(self.sends.take() == segment.msn, Cause::MSN)
+            }
+            (Rtr::Read, Message::ReadRequest(request)) if request.len == 0 => {
+                self.admit(segment).map(|()| self.ring.push(Reply::Read(request), cx.replies))
+            }
+            _ => Err(Cause::NO_MATCHING_RTR),
+        }
+    }
+
+    /// Checks that `len` bytes at `offset` continue the SEND and fit its receive. Returns their end.
+    #[inline]
+    fn check_send<S: Storage>(
+        &self,
+        segment: &Segment,
+        offset: u32,
+        len: u32,
+        cx: &mut Context<'_, '_, S>,
+    ) -> Result<u32, Cause> {
+        self.sends.check(segment)?;
+        let room = cx.queues.claim_receive().ok_or(Cause::NO_RECEIVE)?;
+        require(offset == self.placed, Cause::OFFSET)?;
+        offset.checked_add(len).filter(|&end| end <= room).ok_or(Cause::TOO_LONG)
+    }
+
+    /// Places `bytes`, which are `skip` into a segment of `len`. The grant is checked anew each time.
+    #[inline]
+    pub(super) fn place<S: Storage>(
+        &self,
+        segment: &Segment,
+        len: u32,
+        skip: u32,
+        bytes: &[u8],
+        cx: &mut Context<'_, '_, S>,
+    ) -> Result<(), Cause> {
+        match segment.message {
+            Message::Write(to) => {
+                let rest = reach(cx.queues, to, len, Access::WRITE)?.get_mut(skip as usize..);
+                let place = rest.and_then(|rest| rest.get_mut(..bytes.len()));
+                place.map(|place| place.copy_from_slice(bytes)).ok_or(Cause::SINK_BOUNDS)
+            }
+            Message::Send { offset, .. } => {
+                self.check_send(segment, offset, len, cx)?;
+                cx.queues.fill_receive(offset.wrapping_add(skip), bytes).ok_or(Cause::TOO_LONG)
+            }
+            _ => Err(Cause::TOO_LONG),
+        }
+    }
+
+    /// Executes a segment of `len` bytes, all of which have been placed.
+    #[inline]
+    pub(super) fn finish<S: Storage>(
+        &mut self,
+        segment: &Segment,
+        len: u32,
+        cx: &mut Context<'_, '_, S>,
+    ) -> Result<(), Cause> {
+        match segment.message {
+            Message::Write(_) => {
+                self.written =
+                    if self.is_in_write { self.written.saturating_add(len) } else { len };
+                self.is_in_write = !segment.last;
+            }
+            Message::Send { offset, invalidate, solicited } => {
+                self.placed = self.check_send(segment, offset, len, cx)?;
+                if segment.last {
+                    let note = invalidate.map_or(Some(Note::Plain), |key| {
+                        cx.queues.invalidate(key).map(|()| Note::Invalidated(key))
+                    });
+                    self.deliver(self.placed, note.ok_or(Cause::CANNOT_INVALIDATE)?, solicited, cx);
+                }
+            }
+            Message::Immediate { data, solicited } if cx.extensions => {
+                self.check_send(segment, 0, 0, cx)?;
+                let [value @ .., _, _, _, _] = data.to_le_bytes();
+                let note = Note::WriteImmediate(u32::from_le_bytes(value));
+                self.deliver(self.written, note, solicited, cx);
+            }
+            Message::ReadRequest(request) => {
+                self.admit(segment)?;
+                if request.len != 0 {
+                    reach(cx.queues, request.source, request.len.get(), Access::READ)?;
+                }
+                self.ring.push(Reply::Read(request), cx.replies);
+            }
+            Message::AtomicRequest(request) if cx.extensions => {
+                self.admit(segment)?;
+                let original = execute(&request, cx.queues)?.into();
+                self.ring
+                    .push(Reply::Atomic(AtomicResponse { id: request.id, original }), cx.replies);
+            }
+            _ => return Err(Cause::OPCODE),
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn deliver<S: Storage>(
+        &mut self,
+        len: u32,
+        note: Note,
+        solicited: bool,
+        cx: &mut Context<'_, '_, S>,
+    ) {
+        cx.queues.finish_receive(len, note, solicited);
+        self.sends.take();
+        (self.placed, self.written) = (0, 0);
+    }
+
+    /// Checks that a READ or an atomic comes in its turn, and within the agreed depth.
+    fn admit(&mut self, segment: &Segment) -> Result<(), Cause> {
+        require(self.requests.take() == segment.msn, Cause::MSN)?;
+        require(self.ring.len < self.resources, Cause::STREAM_FAILURE)
+    }
+
+    /// Sends the next segment of the oldest reply. Memory is read only now, if it is still granted.
+    #[inline]
+    pub(super) fn transmit<S: Storage>(
+        &mut self,
+        outlet: &mut Outlet<'_, impl FnMut(&[u8])>,
+        cx: &mut Context<'_, '_, S>,
+    ) -> Result<(), Cause> {
+        match self.ring.oldest(cx.replies).ok_or(Cause::LOCAL_FAILURE)? {
+            Reply::Atomic(response) => {
+                let message = Message::AtomicResponse(response);
+                outlet.write(&Segment::whole(self.atomic_responses.take(), message), &[]);
+            }
+            Reply::Read(request) => {
+                let message = Message::ReadResponse(request.sink.plus(self.sent));
+                let mut segment = Segment::whole(0, message);
+                let bytes =
+                    match outlet.fit(&mut segment, request.len.get().wrapping_sub(self.sent)) {
+                        0 => &mut [],
+                        len => reach(cx.queues, request.source.plus(self.sent), len, Access::READ)?,
+                    };
+                outlet.write(&segment, bytes);
+                if !segment.last {
+                    self.sent = self.sent.wrapping_add(u32::try_from(bytes.len()).unwrap_or(0));
+                    return Ok(());
+                }
+            }
+        }
+        self.sent = 0;
+        self.ring.pop();
+        Ok(())
+    }
+}
+
+/// Does an atomic, and returns what it found.
+fn execute<S: Storage>(request: &AtomicRequest, queues: &mut Queues<'_, S>) -> Result<u64, Cause> {
+    require(request.target.offset.get().is_multiple_of(8), Cause::STREAM_FAILURE)?;
+    let word = reach(queues, request.target, 8, Access::ATOMIC)?;
+    let word = word.first_chunk_mut().ok_or(Cause::SOURCE_BOUNDS)?;
+    let original = u64::from_ne_bytes(*word);
+    *word = request.apply(original).ok_or(Cause::OPCODE)?.to_ne_bytes();
+    Ok(original)
+}
