@@ -80,7 +80,7 @@ fn into_io(error: PcapWriteError) -> io::Error {
     }
 }
 
-fn sixteen_bytes(address: IpAddr) -> [u8; 16] {
+pub(crate) fn sixteen_bytes(address: IpAddr) -> [u8; 16] {
     match address {
         IpAddr::V4(address) => address.to_ipv6_mapped().octets(),
         IpAddr::V6(address) => address.octets(),

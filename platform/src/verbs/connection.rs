@@ -13,7 +13,7 @@ use keyway::{
 };
 use rustix::io::Errno;
 
-use super::port::Port;
+use super::port::{Driver, Port};
 use super::qp::{Edit, QueuePair, State, power_of_two_within};
 use super::sys::{CmEvent, CmId, Handshake, ffi, is};
 use super::{Owner, Verbs, devices};
@@ -211,7 +211,7 @@ impl Verbs {
     }
 
     fn follow(&mut self, qp: Handle, event: CmEvent) -> Result<(), CloseReason> {
-        let iwarp = self.port.iwarp;
+        let (iwarp, driver) = (self.port.iwarp, self.port.driver());
         let Ok(connection) = self.connection_mut(qp) else { return Ok(()) };
         let (id, depths) =
             (connection.id().map_err(CloseReason::Error)?, connection.handshake.depths);
@@ -236,10 +236,13 @@ impl Verbs {
                     .and_then(|()| self.come_up(qp))
             }
             RDMA_CM_EVENT_ESTABLISHED if pending && iwarp => {
-                // Here alone the kernel reports the depths the other way round.
-                connection.handshake.depths = Depths {
-                    local_initiator_depth: event.depths.local_responder_resources,
-                    local_responder_resources: event.depths.local_initiator_depth,
+                // The kernel crosses the depths over, taking them for the peer's. siw gives its own.
+                connection.handshake.depths = match driver {
+                    Driver::Siw => Depths {
+                        local_initiator_depth: event.depths.local_responder_resources,
+                        local_responder_resources: event.depths.local_initiator_depth,
+                    },
+                    _ => least(depths, event.depths),
                 };
                 connection.reply = Some(event.private_data).filter(|data| !data.is_empty());
                 self.make_ready(qp).and_then(|()| self.come_up(qp))

@@ -1,0 +1,169 @@
+//! The iWARP engine on the system's TCP, as a [`Host`].
+
+mod capture;
+mod sockets;
+mod stream;
+
+use std::fmt;
+use std::net::IpAddr;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
+
+use keyway::iwarp::{Capacity, Config, Engine, Tables};
+use keyway::{Instant, Nic};
+use rand::rngs::StdRng;
+
+pub use sockets::SystemTcp;
+
+use crate::engine::os_seeded_rng;
+use crate::{Buf, Clock, Error, Heap, Host, Recorder, crc32c};
+use sockets::News;
+
+/// How long a host that is being dropped may go on sending.
+const FAREWELL: Duration = Duration::from_secs(1);
+
+/// The software iWARP engine on the system's TCP. It needs no privileges.
+///
+/// Dropping it sends what has completed but is still on its way.
+///
+/// ```
+/// use keyway::Rc;
+/// use keyway_platform::{Host, IwarpHost};
+///
+/// let mut host = IwarpHost::new([127, 0, 0, 1].into())?;
+/// let listener = host.nic().listen::<Rc>(([127, 0, 0, 1], 0).into())?;
+/// assert_ne!(listener.address().port(), 0);
+/// # Ok::<(), keyway_platform::Error>(())
+/// ```
+pub struct IwarpHost {
+    nic: Nic<Engine<Heap, SystemTcp, StdRng>>,
+    clock: Clock,
+    news: Vec<News>,
+    busy_poll: Duration,
+    busy_until: Instant,
+}
+
+impl IwarpHost {
+    /// An engine of the default capacity that listens at `address` and connects from it. An
+    /// unspecified address stands for all of the system's.
+    pub fn new(address: IpAddr) -> Result<Self, Error> {
+        Self::with_config(address, Config::DEFAULT, &Capacity::default())
+    }
+
+    /// An engine with this configuration, but for the fastest CRC, and tables of these sizes.
+    pub fn with_config(
+        address: IpAddr,
+        mut config: Config,
+        capacity: &Capacity,
+    ) -> Result<Self, Error> {
+        config.crc32c = crc32c;
+        let (tables, tcp) = (Tables::allocate(capacity)?, SystemTcp::new(address)?);
+        Ok(Self {
+            nic: Nic::new(Engine::new(config, tables, tcp, os_seeded_rng()?)),
+            clock: Clock::start(),
+            news: Vec::new(),
+            busy_poll: Duration::ZERO,
+            busy_until: Instant::ZERO,
+        })
+    }
+
+    /// Records the streams that start from now on, in made-up TCP segments. If that fails, one
+    /// `wait` reports it.
+    pub fn record(&mut self, recorder: Recorder) {
+        self.nic.tcp_mut().recorder = Some(recorder);
+    }
+
+    /// Stays awake for this long after any traffic, which spends CPU time to save latency.
+    pub fn set_busy_poll(&mut self, time: Duration) {
+        self.busy_poll = time;
+    }
+
+    /// The engine, to read its counters.
+    pub fn engine(&self) -> &Engine<Heap, SystemTcp, StdRng> {
+        self.nic.backend()
+    }
+
+    /// Runs the engine if it has work, or else once a socket has news. Returns whether it ran.
+    fn exchange(&mut self, now: Instant, end: Option<Instant>) -> Result<bool, Error> {
+        let wake = [self.nic.deadline(), end].into_iter().flatten().min();
+        self.nic.tcp_mut().wait(wake.map(|wake| wake.since(now)), &mut self.news)?;
+        for news in self.news.drain(..) {
+            match news {
+                News::Port(port) => self.nic.wake_port(port),
+                News::Stream(stream) => self.nic.wake_stream(stream),
+            }
+        }
+        let now = self.clock.now();
+        let is_due = self.nic.deadline().is_some_and(|deadline| deadline <= now);
+        if is_due {
+            self.nic.run(now);
+            self.busy_until = now + self.busy_poll;
+        }
+        Ok(is_due)
+    }
+
+    fn exchange_within(&mut self, limit: Option<Duration>) -> Result<(), Error> {
+        let mut now = self.clock.now();
+        let end = limit.map(|limit| now + limit);
+        while now < self.busy_until && end.is_none_or(|end| now < end) {
+            if self.exchange(now, Some(now))? {
+                return Ok(());
+            }
+            // The peer that we wait for may be waiting for this processor.
+            std::thread::yield_now();
+            now = self.clock.now();
+        }
+        self.exchange(now, end).map(drop)
+    }
+
+    fn say_farewell(&mut self) -> Result<(), Error> {
+        let end = self.clock.now() + FAREWELL;
+        self.wait(Some(Duration::ZERO))?;
+        while self.engine().tcp().has_backlog() && self.clock.now() < end {
+            self.wait(Some(end.since(self.clock.now())))?;
+        }
+        Ok(())
+    }
+}
+
+impl Host for IwarpHost {
+    type Backend = Engine<Heap, SystemTcp, StdRng>;
+
+    #[inline]
+    fn nic(&mut self) -> &mut Nic<Self::Backend> {
+        &mut self.nic
+    }
+
+    fn alloc(&mut self, len: usize) -> Result<Buf<Self>, Error> {
+        Ok(vec![0; len].into())
+    }
+
+    fn wait(&mut self, limit: Option<Duration>) -> Result<(), Error> {
+        self.exchange_within(limit)?;
+        let recorder = &mut self.nic.tcp_mut().recorder;
+        recorder.as_mut().map_or(Ok(()), Recorder::flush).inspect_err(|_| *recorder = None)
+    }
+
+    fn timeout(&mut self) -> Option<Duration> {
+        Some(self.nic.deadline()?.since(self.clock.now()))
+    }
+}
+
+impl AsFd for IwarpHost {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.engine().tcp().as_fd()
+    }
+}
+
+impl fmt::Debug for IwarpHost {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("IwarpHost").field("config", self.engine().config()).finish_non_exhaustive()
+    }
+}
+
+impl Drop for IwarpHost {
+    fn drop(&mut self) {
+        // To the peers, a failure here is a connection that ended early.
+        let _ = self.say_farewell();
+    }
+}

@@ -1,0 +1,266 @@
+//! The system's sockets, numbered as the engine numbers them, under one epoll descriptor.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr, TcpListener};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
+
+use keyway::Marking;
+use keyway::iwarp::{Ended, Ends, Tcp};
+use rustix::buffer::spare_capacity;
+use rustix::event::Timespec;
+use rustix::event::epoll::{self, Event, EventData, EventFlags};
+use rustix::io::Errno;
+use socket2::{Domain, Socket, Type};
+
+use super::capture::Conversation;
+use super::stream::Stream;
+use crate::{Error, Recorder};
+
+/// The most that one read takes: enough to spread a system call's cost, and few enough to be in
+/// the processor's cache still when they are checked and placed.
+const INBOX_LEN: usize = 256 << 10;
+const EVENTS: usize = 256;
+/// Marks a port's number among the streams'.
+const PORT: u64 = 1 << 32;
+
+/// A socket that the engine should look at.
+pub(super) enum News {
+    Port(usize),
+    Stream(usize),
+}
+
+/// The system's TCP, as an [`IwarpHost`](super::IwarpHost) drives it.
+pub struct SystemTcp {
+    address: IpAddr,
+    epoll: OwnedFd,
+    events: Vec<Event>,
+    ports: Vec<Option<TcpListener>>,
+    streams: Vec<Option<Stream>>,
+    /// The engine takes every byte at once, so all the streams share this.
+    inbox: Box<[u8]>,
+    pub(super) recorder: Option<Recorder>,
+}
+
+fn slot<T>(table: &mut Vec<Option<T>>, number: usize) -> &mut Option<T> {
+    table.resize_with(table.len().max(number + 1), || None);
+    &mut table[number]
+}
+
+fn refusal(what: &'static str, error: &io::Error) -> keyway::Error {
+    match error.kind() {
+        io::ErrorKind::AddrInUse => keyway::Error::PortInUse,
+        io::ErrorKind::AddrNotAvailable => keyway::Error::NoLocalAddress,
+        _ => keyway::Error::Device { what, code: error.raw_os_error().unwrap_or(0) },
+    }
+}
+
+fn bound_socket(address: SocketAddr) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+    // A port that was asked for by number may still be in TIME-WAIT.
+    socket.set_reuse_address(address.port() != 0)?;
+    socket.bind(&address.into())?;
+    Ok(socket)
+}
+
+fn local_address(socket: &Socket) -> io::Result<SocketAddr> {
+    socket.local_addr()?.as_socket().ok_or(Errno::AFNOSUPPORT.into())
+}
+
+impl SystemTcp {
+    pub(super) fn new(address: IpAddr) -> Result<Self, Error> {
+        let address = address.to_canonical();
+        let cannot = |what, source| Error::Io { what, source };
+        bound_socket((address, 0).into()).map_err(|source| {
+            cannot(format!("cannot use {address}; give one of this host's addresses"), source)
+        })?;
+        let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)
+            .map_err(|errno| cannot("cannot watch sockets".into(), errno.into()))?;
+        Ok(Self {
+            address,
+            epoll,
+            events: Vec::with_capacity(EVENTS),
+            ports: Vec::new(),
+            streams: Vec::new(),
+            inbox: vec![0; INBOX_LEN].into(),
+            recorder: None,
+        })
+    }
+
+    /// Sleeps for up to `time`, and adds the sockets that are ready to `news`.
+    pub(super) fn wait(
+        &mut self,
+        time: Option<Duration>,
+        news: &mut Vec<News>,
+    ) -> Result<(), Error> {
+        // Older kernels count the time in 31 bits of milliseconds.
+        let time =
+            time.and_then(|time| Timespec::try_from(time.min(Duration::from_secs(3600))).ok());
+        match epoll::wait(&self.epoll, spare_capacity(&mut self.events), time.as_ref()) {
+            Ok(_) | Err(Errno::INTR) => {}
+            Err(errno) => {
+                return Err(Error::Io { what: "cannot sleep".into(), source: errno.into() });
+            }
+        }
+        for Event { flags, data, .. } in self.events.drain(..) {
+            let number = (data.u64() & !PORT) as usize;
+            if data.u64() & PORT != 0 {
+                news.push(News::Port(number));
+            } else if let Some(stream) = slot(&mut self.streams, number) {
+                stream.note(flags);
+                news.push(News::Stream(number));
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether bytes that the engine has sent are still to be given to the system.
+    pub(super) fn has_backlog(&self) -> bool {
+        self.streams.iter().flatten().any(Stream::has_backlog)
+    }
+
+    /// This side's address for talking to `other`, or for listening there.
+    fn own_like(&self, other: IpAddr) -> Result<IpAddr, keyway::Error> {
+        match (self.address.is_unspecified(), other) {
+            (true, IpAddr::V4(_)) => Ok([0; 4].into()),
+            (true, IpAddr::V6(_)) => Ok([0u8; 16].into()),
+            (false, _) if self.address.is_ipv4() == other.is_ipv4() => Ok(self.address),
+            (false, _) => Err(keyway::Error::NoLocalAddress),
+        }
+    }
+
+    fn open_port(&mut self, port: usize, address: SocketAddr) -> io::Result<SocketAddr> {
+        let socket = bound_socket(address)?;
+        socket.listen(libc::SOMAXCONN)?;
+        // Only a change wakes, as the engine leaves connections waiting while its tables are full.
+        let data = EventData::new_u64(PORT | port as u64);
+        epoll::add(&self.epoll, &socket, data, EventFlags::IN | EventFlags::ET)?;
+        slot(&mut self.ports, port).insert(socket.into()).local_addr()
+    }
+
+    fn adopt(
+        &mut self,
+        number: usize,
+        socket: Socket,
+        ends: Ends,
+        calls: bool,
+    ) -> io::Result<&mut Stream> {
+        let capture = self.recorder.as_mut().map(|to| Conversation::start(ends, calls, to));
+        let stream = Stream::new(socket, number, capture, self.epoll.as_fd())?;
+        Ok(slot(&mut self.streams, number).insert(stream))
+    }
+
+    fn dial(&mut self, stream: usize, ends: Ends, marking: Marking) -> io::Result<SocketAddr> {
+        let socket = bound_socket(ends.local)?;
+        if ends.peer.is_ipv4() {
+            socket.set_tos_v4(marking.traffic_class.into())?;
+            socket.set_ttl_v4(marking.hop_limit.into())?;
+        } else {
+            socket.set_tclass_v6(marking.traffic_class.into())?;
+            socket.set_unicast_hops_v6(marking.hop_limit.into())?;
+        }
+        let failure = match socket.connect(&ends.peer.into()) {
+            Err(error) if error.raw_os_error() == Some(libc::EINPROGRESS) => None,
+            Err(error) if error.kind() == io::ErrorKind::AddrNotAvailable => {
+                return Err(Errno::ADDRINUSE.into());
+            }
+            other => other.err(),
+        };
+        let local = local_address(&socket)?;
+        let stream = self.adopt(stream, socket, Ends { local, ..ends }, true)?;
+        if let Some(error) = failure {
+            stream.fail(&error);
+        }
+        Ok(local)
+    }
+}
+
+impl Tcp for SystemTcp {
+    fn listen(
+        &mut self,
+        port: usize,
+        mut address: SocketAddr,
+    ) -> Result<SocketAddr, keyway::Error> {
+        let asked = address.ip().to_canonical();
+        match self.own_like(asked)? {
+            own if asked.is_unspecified() => address.set_ip(own),
+            own if own.is_unspecified() || own == asked => address.set_ip(asked),
+            _ => return Err(keyway::Error::NoLocalAddress),
+        }
+        self.open_port(port, address).map_err(|error| refusal("cannot listen", &error))
+    }
+
+    fn unlisten(&mut self, port: usize) {
+        *slot(&mut self.ports, port) = None;
+    }
+
+    fn accept(&mut self, port: usize, stream: usize) -> Option<Ends> {
+        loop {
+            let (socket, peer) = match slot(&mut self.ports, port).as_ref()?.accept() {
+                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => continue,
+                other => other.ok()?,
+            };
+            let adopted = socket.set_nonblocking(true).and(socket.local_addr()).and_then(|local| {
+                let ends = Ends { local, peer };
+                self.adopt(stream, socket.into(), ends, false).map(|_| ends)
+            });
+            if let Ok(ends) = adopted {
+                return Some(ends);
+            }
+        }
+    }
+
+    fn connect(
+        &mut self,
+        stream: usize,
+        peer: SocketAddr,
+        source_port: u16,
+        marking: Marking,
+    ) -> Result<SocketAddr, keyway::Error> {
+        let local = SocketAddr::new(self.own_like(peer.ip())?, source_port);
+        self.dial(stream, Ends { local, peer }, marking)
+            .map_err(|error| refusal("cannot open a TCP socket; check `ulimit -n`", &error))
+    }
+
+    #[inline]
+    fn receive(&mut self, stream: usize, mut take: impl FnMut(&[u8])) -> Result<(), Ended> {
+        let stream = self.streams[stream].as_mut().ok_or(Ended::Closed)?;
+        stream.receive(&mut self.inbox, self.recorder.as_mut()).map(&mut take)
+    }
+
+    #[inline]
+    fn room(&mut self, stream: usize) -> usize {
+        self.streams[stream].as_mut().map_or(0, |stream| stream.room(self.recorder.as_mut()))
+    }
+
+    #[inline]
+    fn send(&mut self, stream: usize, bytes: &[u8]) {
+        if let Some(stream) = &mut self.streams[stream] {
+            stream.send(bytes, self.recorder.as_mut());
+        }
+    }
+
+    fn flush(&mut self, stream: usize) {
+        if let Some(stream) = &mut self.streams[stream] {
+            stream.flush(self.epoll.as_fd(), self.recorder.as_mut());
+        }
+    }
+
+    fn finish(&mut self, stream: usize) {
+        if let Some(stream) = &mut self.streams[stream] {
+            stream.finish();
+        }
+    }
+
+    fn close(&mut self, stream: usize) {
+        if let Some(stream) = self.streams[stream].take() {
+            stream.close(self.epoll.as_fd(), self.recorder.as_mut());
+        }
+    }
+}
+
+impl AsFd for SystemTcp {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.epoll.as_fd()
+    }
+}
