@@ -10,8 +10,8 @@ use keyway_platform::{EngineHost, EthernetLink, Link, Recorder, UdpLink, UdpOpti
 
 use super::device::Device;
 use super::endpoint::Endpoint;
-use super::interrupt;
-use super::options::{BackendName, LinkName, Options};
+use super::options::{BackendName, LinkName, Options, Usage};
+use super::{interrupt, iwarp};
 
 /// Work that any backend can do.
 pub(crate) trait Program {
@@ -54,11 +54,21 @@ impl Needs {
         self.requests += count * depth * 2;
         self
     }
+
+    pub(super) fn capacity(&self) -> Capacity {
+        let mut capacity = Capacity::default();
+        capacity.queue_pairs = self.queue_pairs as usize;
+        capacity.requests = self.requests as usize;
+        capacity
+    }
 }
 
 pub(crate) fn run(options: &Options, needs: &Needs, program: impl Program) -> Result<()> {
     match options.backend {
         BackendName::Roce | BackendName::Verbs => run_infiniband(options, needs, program),
+        BackendName::Iwarp => {
+            drive(iwarp::open(options, needs)?, |endpoint| Program::run(program, endpoint))
+        }
     }
 }
 
@@ -84,14 +94,14 @@ pub(crate) fn run_infiniband(
             let link = open(name, needs.address, &options.ethernet.options_at(needs.address)?)?;
             drive(engine_on(link, options, needs)?, |endpoint| program.run(endpoint))
         }
+        (BackendName::Iwarp, _) => {
+            Err(Usage("this needs InfiniBand's transports, which iWARP lacks".into()).into())
+        }
     }
 }
 
 fn engine_on<L: Link>(link: L, options: &Options, needs: &Needs) -> Result<EngineHost<L>> {
-    let mut capacity = Capacity::default();
-    capacity.queue_pairs = needs.queue_pairs as usize;
-    capacity.requests = needs.requests as usize;
-    let mut host = EngineHost::with_capacity(link, &capacity)?;
+    let mut host = EngineHost::with_capacity(link, &needs.capacity())?;
     host.set_busy_poll(needs.busy_poll);
     if let Some(path) = &options.pcap {
         host.record(Recorder::create(path)?);

@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream};
 use anyhow::{Context, Result, ensure};
 use clap::ArgGroup;
 use keyway_harness::conformance::{Device, Role, Suite, Verdict};
-use keyway_platform::{EngineHost, Host, UdpLink};
+use keyway_platform::{EngineHost, Host, IwarpHost, UdpLink};
 use serde_json::json;
 use socket2::{Domain, Socket, Type};
 
@@ -48,6 +48,11 @@ pub(crate) fn run(options: &Options, args: &Args) -> Result<()> {
         BackendName::Roce => {
             let open = || Ok(EngineHost::new(UdpLink::bind(own)?)?);
             play(options, args, own, Device::Engine, Suite::whole(), open)
+        }
+        BackendName::Iwarp => {
+            let (config, capacity) = (options.iwarp.config(), Default::default());
+            let open = || Ok(IwarpHost::with_config(own, config, &capacity)?);
+            play(options, args, own, Device::Engine, Suite::portable(), open)
         }
         BackendName::Verbs => {
             let device = verbs::kind(options, own)?;

@@ -14,6 +14,7 @@ mod device;
 mod endpoint;
 mod ethernet;
 mod interrupt;
+mod iwarp;
 mod options;
 mod output;
 

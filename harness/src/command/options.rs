@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 
 use super::ethernet::EthernetArgs;
+use super::iwarp::IwarpOptions;
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Options of every command")]
@@ -27,6 +28,8 @@ pub(crate) struct Options {
     pub(crate) json: bool,
     #[command(flatten)]
     pub(crate) ethernet: EthernetArgs,
+    #[command(flatten)]
+    pub(crate) iwarp: IwarpOptions,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
@@ -36,6 +39,8 @@ pub(crate) enum BackendName {
     Roce,
     /// The libibverbs device that has the local address
     Verbs,
+    /// iWARP in software, over the system's TCP
+    Iwarp,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

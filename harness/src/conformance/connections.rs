@@ -60,17 +60,16 @@ pub(super) fn private_data_and_terms_cross<H: Host>(s: &mut Side<'_, H>) {
         assert_padded(&data, &answer);
         assert_eq!((terms.local.port(), terms.peer), (4711, address));
     }
+    // The server's three responder resources are lowered to a power of two.
+    let (agreed, rnr) = if s.is_client { (depths(2, 4), 4) } else { (depths(4, 2), 5) };
+    assert_eq!(terms.depths, Some(agreed));
     if s.infiniband {
-        // The server's three responder resources are lowered to a power of two.
-        let (agreed, rnr) = if s.is_client { (depths(2, 4), 4) } else { (depths(4, 2), 5) };
         let recovery = terms.recovery.unwrap();
-        assert_eq!((terms.depths, terms.marking.traffic_class), (Some(agreed), 0x68));
+        assert_eq!(terms.marking.traffic_class, 0x68);
         assert_eq!((recovery.retries, recovery.rnr_retries), (6, RnrRetries::Limited(rnr)));
         let mtu = terms.mtu.unwrap().bytes().into();
         assert_eq!(s.swap([mtu]), [mtu]);
     }
-    let Depths { local_initiator_depth, local_responder_resources } = terms.depths.unwrap();
-    assert!(u64::from(local_initiator_depth) <= s.swap([local_responder_resources.into()])[0]);
     let mut peer = terms.peer;
     for (port, found) in [(peer.port(), Some(conn.id())), (0, Some(conn.id())), (1, None)] {
         peer.set_port(port);

@@ -56,21 +56,34 @@ pub enum Role {
 enum Need {
     Atomics,
     Immediates,
+    SendImmediates,
+    QpRights,
+    Abandoning,
     Windows,
     ChosenBase,
     InfiniBand,
 }
 
 impl Need {
-    const ALL: [Self; 5] =
-        [Self::Atomics, Self::Immediates, Self::Windows, Self::ChosenBase, Self::InfiniBand];
+    const ALL: [Self; 8] = [
+        Self::Atomics,
+        Self::Immediates,
+        Self::SendImmediates,
+        Self::QpRights,
+        Self::Abandoning,
+        Self::Windows,
+        Self::ChosenBase,
+        Self::InfiniBand,
+    ];
 
     fn is_met(self, device: Device, limits: &Limits) -> bool {
         match self {
             Self::Atomics => limits.atomics,
             Self::Immediates => limits.immediates,
-            Self::Windows | Self::ChosenBase => device != Device::Siw,
-            Self::InfiniBand => limits.mtu.is_some(),
+            Self::QpRights | Self::Abandoning | Self::Windows | Self::ChosenBase => {
+                device != Device::Siw
+            }
+            Self::SendImmediates | Self::InfiniBand => limits.mtu.is_some(),
         }
     }
 
@@ -78,6 +91,9 @@ impl Need {
         match self {
             Self::Atomics => "one side has no atomics",
             Self::Immediates => "one side has no immediate data",
+            Self::SendImmediates => "iWARP has no SEND with immediate data",
+            Self::QpRights => "siw checks only a region's rights",
+            Self::Abandoning => "on siw, abandoning a request waits for its answer",
             Self::Windows => "siw has no memory windows",
             Self::ChosenBase => "siw knows memory only by its own address",
             Self::InfiniBand => "iWARP lacks InfiniBand's states, transports and RNR",
@@ -154,7 +170,7 @@ macro_rules! suite {
 suite! {
     any backend {
         transfers::sends_of_every_size_are_echoed,
-        transfers::a_send_carries_immediate_data [Immediates],
+        transfers::a_send_carries_immediate_data [SendImmediates],
         transfers::writes_change_only_their_range,
         transfers::a_write_with_immediate_data_uses_a_receive [Immediates],
         transfers::more_reads_than_the_depth_finish_in_order,
@@ -171,7 +187,7 @@ suite! {
         memory::a_write_after_revoke_fails_and_changes_nothing,
         memory::a_region_refuses_a_wrong_right_range_or_key,
         memory::an_atomic_needs_its_own_right [Atomics],
-        memory::a_queue_pair_refuses_a_right_that_it_lacks [InfiniBand],
+        memory::a_queue_pair_refuses_a_right_that_it_lacks [QpRights],
         memory::another_domain_is_out_of_reach,
         memory::a_region_can_start_at_any_address [ChosenBase],
         memory::a_region_in_use_is_not_revoked,
@@ -181,16 +197,16 @@ suite! {
         failures::a_failure_flushes_the_rest_in_order [InfiniBand],
         failures::a_send_too_long_for_its_receive_fails_both_sides,
         failures::a_bad_write_with_immediate_data_fails_the_receive [InfiniBand],
-        failures::a_misaligned_atomic_is_refused [Atomics, InfiniBand],
+        failures::a_misaligned_atomic_is_refused [Atomics],
         failures::a_send_waits_for_a_late_receive [InfiniBand],
         failures::rnr_retries_run_out [InfiniBand],
         connections::private_data_and_terms_cross,
-        connections::no_read_is_posted_at_depth_zero [InfiniBand],
+        connections::no_read_is_posted_at_depth_zero,
         connections::a_rejection_carries_private_data,
         connections::a_closed_port_rejects,
         connections::a_close_flushes_both_sides_and_the_queue_pair_is_reused,
         connections::both_sides_close_at_once,
-        connections::an_abandoned_request_never_comes_up [InfiniBand],
+        connections::an_abandoned_request_never_comes_up [Abandoning],
         connections::a_discarded_connection_gives_its_work_back,
         connections::the_blocking_helpers_wake,
     }

@@ -4,6 +4,7 @@
 //! the packets that are its own into the lines that `line` prints.
 
 mod capture;
+mod iwarp;
 mod line;
 mod network;
 mod roce;
@@ -106,6 +107,7 @@ pub fn explain(
     let frames = capture.frames();
     if format == Format::Text {
         decoder.roce.summarize(frames, &mut output).map_err(Error::Write)?;
+        decoder.iwarp.summarize(&mut output).map_err(Error::Write)?;
     }
     output.flush().map_err(Error::Write)?;
 
@@ -120,6 +122,7 @@ pub fn explain(
 #[derive(Default)]
 struct Decoder {
     roce: roce::Decoder,
+    iwarp: iwarp::Decoder,
     found_rdma: bool,
     frames_by_unknown_link: BTreeMap<u16, u64>,
 }
@@ -128,7 +131,8 @@ impl Decoder {
     fn frame(&mut self, frame: &Frame, format: Format, output: &mut impl Write) -> io::Result<()> {
         match network::parse(frame) {
             Ok(Some(ip)) => {
-                for line in self.roce.decode(frame.number, &ip) {
+                let roce = self.roce.decode(frame.number, &ip);
+                for line in roce.into_iter().chain(self.iwarp.decode(frame.number, &ip)) {
                     self.found_rdma = true;
                     line.print(frame, &ip, format, output)?;
                 }
@@ -147,7 +151,10 @@ impl Decoder {
             format!("skipped {count} of link type {link}; capture on an Ethernet interface")
         });
         let nothing = (!self.found_rdma).then(|| {
-            format!("no RoCEv2 packet (UDP to port 4791) in {}", counted(frames, "frame"))
+            format!(
+                "no RoCEv2 packet (UDP to port 4791) or start of an iWARP connection in {}",
+                counted(frames, "frame")
+            )
         });
         skipped.chain(nothing).collect()
     }

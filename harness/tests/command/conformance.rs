@@ -18,3 +18,16 @@ fn sides_with_different_cases_say_so() {
     keyway(&format!("conformance -c -a {own} -I {client}")).fails(&["the same version and filter"]);
     serving.fails(&["the same version and filter"]);
 }
+
+#[test]
+fn the_iwarp_engine_passes_every_case_that_iwarp_has_against_itself() {
+    for options in ["--backend iwarp", "--backend iwarp --markers --rtr send --max-segment 1000"] {
+        let [own, client] = addresses();
+        let serving = server(&format!("conformance -s -a {own} {options}"));
+        let verdicts = keyway(&format!("conformance -c -a {own} -I {client} {options}")).succeeds();
+        assert_eq!(serving.succeeds(), verdicts);
+        let mut left_out = verdicts.lines().filter(|line| !line.ends_with(": passed"));
+        assert!(left_out.clone().all(|line| line.contains(": not run: iWARP ")), "{verdicts}");
+        assert!(left_out.nth(18).is_none(), "{verdicts}");
+    }
+}

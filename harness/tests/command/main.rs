@@ -4,6 +4,7 @@ mod conformance;
 mod demo;
 mod examples;
 mod failures;
+mod iwarp;
 mod perf;
 mod pingpong;
 mod rping;

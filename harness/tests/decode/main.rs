@@ -3,6 +3,7 @@
 mod command;
 mod containers;
 mod icrc;
+mod iwarp;
 mod links;
 mod linux;
 mod robustness;

@@ -6,6 +6,8 @@ use std::time::Duration;
 use crate::support::{Lab, Node};
 
 const KEYWAY: &str = env!("CARGO_BIN_EXE_keyway");
+/// The cases that need what iWARP or siw lacks. No others may be left out.
+const NOT_ON_SIW: usize = 28;
 
 /// Runs the suite between two nodes with these backends, and returns the verdicts of the cases
 /// that did not run.
@@ -58,6 +60,17 @@ fn siw_against_siw() {
     let (server, client) = (lab.guest(), lab.second_guest());
     let _siw = [server.use_siw(), client.use_siw()];
     let not_run = not_run((server, "verbs"), (client, "verbs"), server.ipv4().into(), "");
-    // Only what iWARP or siw lacks may be left out.
-    assert_eq!(not_run.len(), 29, "{not_run:#?}");
+    assert_eq!(not_run.len(), NOT_ON_SIW, "{not_run:#?}");
+}
+
+#[test]
+fn the_iwarp_engine_against_siw_in_both_roles() {
+    let lab = Lab::take();
+    let (engine, siw) = ((lab.host(), "iwarp"), (lab.guest(), "verbs"));
+    let _siw = siw.0.use_siw();
+    for (server, client) in [(siw, engine), (engine, siw)] {
+        let left_out = not_run(server, client, server.0.ipv4().into(), "");
+        assert_eq!(left_out.len(), NOT_ON_SIW, "{left_out:#?}");
+        assert_eq!(not_run(server, client, server.0.ipv6().into(), "terms"), [""; 0]);
+    }
 }

@@ -4,6 +4,7 @@ mod capture;
 mod conformance;
 mod decode;
 mod ethernet;
+mod iwarp;
 mod lab_itself;
 mod pingpong;
 mod rdma_cm;

@@ -51,19 +51,16 @@ struct Tour<'a, H> {
     conn: &'a Conn<Up>,
 }
 
-/// What the server sent back: the bytes, and any immediate data.
-type Answer = (Vec<u8>, Option<u32>);
-
 impl<H: Device> Tour<'_, H> {
     fn run(&mut self) -> Result<()> {
         self.introduce()?;
         let limits = self.endpoint.nic().limits();
-        let (descriptors, _) = self.ask(Work::send(Piece::constant(NOTE)))?;
+        let descriptors = self.ask(Work::send(Piece::constant(NOTE)))?;
         let region = Descriptor::parse(&descriptors)?.remote();
         let window = Descriptor::parse(&descriptors[Descriptor::LEN..])?.remote();
 
         for len in [NOTE.len(), MAX_MESSAGE] {
-            self.step("SEND", len, |tour, data| Ok(tour.ask(Work::send(data))?.0))?;
+            self.step("SEND", len, |tour, data| tour.ask(Work::send(data)))?;
         }
         for len in [0, MAX_MESSAGE] {
             self.step("WRITE, then READ", len, |tour, data| {
@@ -71,17 +68,20 @@ impl<H: Device> Tour<'_, H> {
                 tour.read(region, len)
             })?;
         }
-        if limits.immediates {
+        // iWARP, which has no path MTU, has no SEND with immediate either.
+        if limits.immediates && limits.mtu.is_some() {
             self.step("SEND with immediate", 5000, |tour, data| {
                 with_immediate(tour.ask(Work::send(data).immediate(IMMEDIATE))?)
             })?;
+        }
+        if limits.immediates {
             self.step("WRITE with immediate", 70_001, |tour, data| {
                 with_immediate(tour.ask(Work::write(data, region).immediate(IMMEDIATE))?)
             })?;
         }
         self.step("SEND with invalidate", WINDOW_LEN, |tour, data| {
             tour.endpoint.post(tour.conn.qp(), Work::write(data, window))?;
-            Ok(tour.ask(Work::send_and_invalidate(Piece::constant(NOTE), window.rkey))?.0)
+            tour.ask(Work::send_and_invalidate(Piece::constant(NOTE), window.rkey))
         })?;
         if limits.atomics { self.atomics(region) } else { Ok(()) }
     }
@@ -138,7 +138,7 @@ impl<H: Device> Tour<'_, H> {
     }
 
     /// Posts work that completes a receive at the server, and waits for the answer.
-    fn ask<K: Kind>(&mut self, work: Work<K, Buf<H>>) -> Result<Answer>
+    fn ask<K: Kind>(&mut self, work: Work<K, Buf<H>>) -> Result<Vec<u8>>
     where
         Rc: Carries<K>,
         Rts: Takes<K>,
@@ -147,13 +147,13 @@ impl<H: Device> Tour<'_, H> {
         self.answer()
     }
 
-    fn answer(&mut self) -> Result<Answer> {
+    fn answer(&mut self) -> Result<Vec<u8>> {
         let answer = self.endpoint.next_of(WorkKind::Recv)?;
         let outcome = answer.outcome;
         let buffer = answer.into_buffer()?;
         let bytes = buffer[..outcome.len].to_vec();
         self.endpoint.post(self.conn.qp(), Work::recv(buffer))?;
-        Ok((bytes, outcome.immediate))
+        Ok(bytes)
     }
 
     fn report(&self, name: &str, len: usize) -> Result<()> {
@@ -164,7 +164,10 @@ impl<H: Device> Tour<'_, H> {
     }
 }
 
-fn with_immediate((bytes, immediate): Answer) -> Result<Vec<u8>> {
+/// Checks and removes the immediate data, which the server puts at the end of its answer.
+fn with_immediate(mut bytes: Vec<u8>) -> Result<Vec<u8>> {
+    let immediate = bytes.last_chunk().copied().map(u32::from_be_bytes);
+    bytes.truncate(bytes.len().saturating_sub(size_of::<u32>()));
     ensure!(immediate == Some(IMMEDIATE), "the immediate data came back as {immediate:?}");
     Ok(bytes)
 }

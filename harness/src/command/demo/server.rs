@@ -68,7 +68,7 @@ fn echo<H: Device>(endpoint: &mut Endpoint<H>, conn: &Conn<Up>) -> Result<Infall
         let message = endpoint.next_of(WorkKind::Recv)?;
         let Finished { outcome, .. } = message;
         let buffer = message.into_buffer()?;
-        let answer = if let Some(greeting) = greeting.take() {
+        let mut answer = if let Some(greeting) = greeting.take() {
             greeting
         } else if outcome.invalidated.is_some() {
             let window = window.take().context("the window was closed twice")?;
@@ -82,10 +82,8 @@ fn echo<H: Device>(endpoint: &mut Endpoint<H>, conn: &Conn<Up>) -> Result<Infall
         };
         endpoint.post(conn.qp(), Work::recv(buffer))?;
 
+        answer.extend(outcome.immediate.into_iter().flat_map(u32::to_be_bytes));
         let answer = Work::send(Piece::whole(endpoint.buffer_with(&answer)?));
-        match outcome.immediate {
-            Some(value) => endpoint.post(conn.qp(), answer.immediate(value))?,
-            None => endpoint.post(conn.qp(), answer)?,
-        }
+        endpoint.post(conn.qp(), answer)?;
     }
 }

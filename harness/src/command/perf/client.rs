@@ -29,6 +29,9 @@ pub(super) struct Lane {
     memory: Remote,
     posted: u64,
     pub(super) completed: u64,
+    /// How many may be posted before the server gives more credit, and how many wait for that.
+    allowed: u64,
+    held: u64,
 }
 
 /// The connections of a run, and the messages on them.
@@ -88,12 +91,30 @@ impl Traffic {
     fn add_lane<H: Host>(&mut self, endpoint: &mut Endpoint<H>, server: SocketAddr) -> Result<()> {
         let qp = endpoint.open(Access::WRITE, self.plan.queue_depth())?;
         let answer_len = if self.plan.latency { self.plan.len() } else { 1 };
-        endpoint.post_receives(&qp, 1, answer_len, 0)?;
+        let credit = self.plan.credit(&endpoint.nic().limits());
+        // Two credits and the last answer can be on their way at once.
+        let receives = credit.map_or(1, |_| self.plan.queue_depth().min(3));
+        endpoint.post_receives(&qp, receives, answer_len, self.lanes.len() as u64)?;
         let hello = self.plan.encode(Descriptor::of(&self.inbox));
         let (conn, answer) = endpoint.connect(qp, server, Offer::DEFAULT.private_data(&hello))?;
         let memory = Descriptor::parse(&answer)?.remote();
-        self.lanes.push(Lane { conn, memory, posted: 0, completed: 0 });
+        // One of the server's receives is kept for the message that ends the run.
+        let allowed = credit.map_or(u64::MAX, |credit| 2 * credit - 1);
+        self.lanes.push(Lane { conn, memory, posted: 0, completed: 0, allowed, held: 0 });
         Ok(())
+    }
+
+    /// Posts the messages that were waiting for this credit.
+    pub(super) fn take_credit<H: Host>(
+        &mut self,
+        endpoint: &mut Endpoint<H>,
+        message: Finished<H>,
+    ) -> Result<()> {
+        let credit = self.plan.credit(&endpoint.nic().limits());
+        let (tag, lane) = (message.tag, &mut self.lanes[message.tag as usize]);
+        lane.allowed += credit.context("the server spoke out of turn")?;
+        endpoint.post(lane.conn.qp(), Work::recv(message.into_buffer()?).tag(tag))?;
+        (0..std::mem::take(&mut lane.held)).try_for_each(|_| self.post(endpoint, tag, None))
     }
 
     /// Posts a lane's next message. A READ goes into `spare`, if there is one.
@@ -105,6 +126,10 @@ impl Traffic {
         spare: Option<Buf<H>>,
     ) -> Result<()> {
         let lane = &mut self.lanes[tag as usize];
+        if lane.posted == lane.allowed {
+            lane.held += 1;
+            return Ok(());
+        }
         let (qp, number, memory) = (lane.conn.qp(), lane.posted, lane.memory);
         lane.posted += 1;
         match self.plan.mode {
@@ -152,7 +177,9 @@ impl Traffic {
                 self.pattern.verify(last, &endpoint.next_of(WorkKind::Read)?.into_buffer()?)?;
             }
             endpoint.post(lane.conn.qp(), Work::send(Piece::empty()))?;
-            endpoint.next_of(WorkKind::Recv).context("the server did not confirm the data")?;
+            let mut answer = || endpoint.next_of(WorkKind::Recv).map(|it| it.outcome.len);
+            // Credits may come first.
+            while answer().context("the server did not confirm the data")? != 0 {}
         }
         Ok(())
     }

@@ -85,6 +85,13 @@ impl Plan {
         if self.latency { MAX_DEPTH } else { 2 * self.depth() }
     }
 
+    /// After how many messages the server says that it has posted their receives again, if it must:
+    /// on iWARP, which has no path MTU, a SEND that finds no receive ends the connection.
+    pub(super) fn credit(&self, limits: &keyway::Limits) -> Option<u64> {
+        let is_needed = self.mode == Mode::Send && !self.latency && limits.mtu.is_none();
+        is_needed.then(|| self.depth().into())
+    }
+
     pub(super) fn encode(&self, inbox: Descriptor) -> Vec<u8> {
         let Self { mode, latency, size, qps, time } = *self;
         let millis = u32::try_from(time.as_millis()).unwrap_or(u32::MAX).into();

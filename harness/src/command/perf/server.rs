@@ -133,6 +133,9 @@ impl Visit {
             endpoint.post(conn.qp(), Work::send(self.pattern.piece(*number)))?;
         }
         *number += 1;
+        if self.plan.credit(&endpoint.nic().limits()).is_some_and(|it| number.is_multiple_of(it)) {
+            endpoint.post(conn.qp(), Work::send(Piece::constant(&[1])))?;
+        }
         Ok(())
     }
 }

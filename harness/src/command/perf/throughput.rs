@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use keyway::WorkKind;
 use keyway_platform::Host;
 
 use super::client::Traffic;
@@ -24,6 +25,10 @@ pub(super) fn measure<H: Host>(
         endpoint.wait()?;
         let running = timer.is_running(Instant::now());
         while let Some(finished) = endpoint.poll()? {
+            if finished.kind == WorkKind::Recv {
+                traffic.take_credit(endpoint, finished)?;
+                continue;
+            }
             let lane = finished.tag;
             let spare = traffic.complete(finished)?;
             if running {

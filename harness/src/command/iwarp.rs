@@ -1,0 +1,99 @@
+//! The iWARP backend, and its options.
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+use keyway::iwarp::{Config, Revision, RtrKinds};
+use keyway::wire::iwarp::{MAX_SEGMENT, MIN_SEGMENT};
+use keyway_platform::{IwarpHost, Recorder};
+
+use super::backend::Needs;
+use super::device::Device;
+use super::options::{Options, Usage};
+
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Options of the iwarp backend")]
+pub(crate) struct IwarpOptions {
+    /// Do not ask for CRCs. They are still used if the peer asks
+    #[arg(long, global = true)]
+    no_crc: bool,
+    /// Ask the peer to send markers, which Linux's siw refuses
+    #[arg(long, global = true)]
+    markers: bool,
+    /// The revision of MPA
+    #[arg(long, global = true, value_enum, default_value_t)]
+    mpa: Mpa,
+    /// The ready-to-receive message of peer-to-peer mode
+    #[arg(long, global = true, value_enum, default_value_t)]
+    rtr: Rtr,
+    /// The longest DDP segment to send
+    #[arg(long, global = true, value_name = "BYTES", default_value_t = MAX_SEGMENT)]
+    #[arg(value_parser = clap::value_parser!(u16).range(i64::from(MIN_SEGMENT)..=MAX_SEGMENT.into()))]
+    max_segment: u16,
+}
+
+#[derive(Clone, Copy, Debug, Default, ValueEnum)]
+enum Mpa {
+    /// Revision 2, and then 1 if the server hangs up
+    #[default]
+    Auto,
+    /// Revision 1 alone
+    #[value(name = "1")]
+    One,
+    /// Connect with revision 2, and accept either
+    #[value(name = "2")]
+    Two,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+enum Rtr {
+    #[default]
+    Any,
+    Write,
+    Send,
+    Read,
+    /// Do not ask for peer-to-peer mode
+    None,
+}
+
+impl IwarpOptions {
+    pub(super) fn config(&self) -> Config {
+        let mut config = Config::DEFAULT;
+        // Only `demo`, `perf` and `conformance` use the extensions, and their peer is this command.
+        (config.crc, config.markers, config.extensions) = (!self.no_crc, self.markers, true);
+        config.max_segment = self.max_segment;
+        config.revision = match self.mpa {
+            Mpa::Auto => Revision::TwoThenOne,
+            Mpa::One => Revision::One,
+            Mpa::Two => Revision::Two,
+        };
+        let [write, send, read] =
+            [Rtr::Write, Rtr::Send, Rtr::Read].map(|kind| [kind, Rtr::Any].contains(&self.rtr));
+        config.peer_to_peer = (self.rtr != Rtr::None).then_some(RtrKinds { write, send, read });
+        config
+    }
+}
+
+pub(super) fn open(options: &Options, needs: &Needs) -> Result<IwarpHost> {
+    ensure!(needs.loss == 0.0, Usage("TCP repairs loss itself; --loss is for roce".into()));
+    let mut host =
+        IwarpHost::with_config(needs.address, options.iwarp.config(), &needs.capacity())?;
+    host.set_busy_poll(needs.busy_poll);
+    if let Some(path) = &options.pcap {
+        host.record(Recorder::create(path)?);
+    }
+    Ok(host)
+}
+
+impl Device for IwarpHost {
+    fn drops(&self) -> Vec<String> {
+        let counters = self.engine().counters();
+        let all = [
+            (counters.bad_startups, "its stream did not start as MPA, or not in a known revision"),
+            (counters.stalls, "its peer took too long to start up or to close"),
+        ];
+        all.iter()
+            .filter(|(count, _)| *count > 0)
+            .map(|(count, why)| format!("{count}: {why}"))
+            .collect()
+    }
+}

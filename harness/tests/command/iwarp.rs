@@ -1,0 +1,84 @@
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use rustix::process::Signal;
+
+use crate::support::{addresses, keyway, server};
+
+#[test]
+fn the_demo_verifies_every_operation_however_the_stream_starts() {
+    for options in [
+        "",
+        "--no-crc",
+        "--markers",
+        "--markers --no-crc --max-segment 128",
+        "--mpa 1",
+        "--rtr send",
+        "--rtr read",
+        "--rtr none",
+    ] {
+        let output = keyway(&format!("demo --backend iwarp {options}")).succeeds();
+        for step in ["WRITE, then READ", "WRITE with immediate", "with invalidate", "fetch-add"] {
+            assert!(output.contains(step), "{options}: {output}");
+        }
+    }
+}
+
+#[test]
+fn perf_runs_every_mode() {
+    for arguments in [
+        "write --size 65536",
+        "read --size 9001 --qps 20",
+        "send --size 1",
+        "send --size 300000 --qps 3",
+        "atomic --qps 2",
+        "write --latency",
+        "read --latency",
+        "send --latency",
+    ] {
+        let [a] = addresses();
+        let server = server(&format!("perf serve -a {a} --backend iwarp"));
+        let client = format!("perf {arguments} -a {a} --backend iwarp --seconds 0.05 --json");
+        assert!(keyway(&client).result()["msgs_per_s"].as_f64().unwrap() > 0.0, "{arguments}");
+        server.succeeds();
+    }
+}
+
+#[test]
+fn a_client_falls_back_to_revision_1_unless_told_not_to() {
+    let [a] = addresses();
+    let server = server(&format!("rping -s -a {a} --backend iwarp --mpa 1"));
+    let client = format!("rping -c -a {a} --backend iwarp -C 3 -V --json");
+    keyway(&format!("{client} --mpa 2")).fails(&["does not support the request"]);
+    assert_eq!(keyway(&client).result()["pings"], 3);
+    server.succeeds();
+}
+
+#[test]
+fn a_server_serves_others_beside_peers_that_stall_babble_or_die() {
+    let [a] = addresses();
+    let server = server(&format!("rping -s -a {a} --backend iwarp -P"));
+    let [_silent, mut stalled, mut babbler] =
+        [(); 3].map(|()| TcpStream::connect((a, 7174)).unwrap());
+    stalled.write_all(b"MPA ID Req").unwrap();
+    babbler.write_all(b"GET / HTTP/1.1\r\n").unwrap();
+    assert_eq!(babbler.read(&mut [0]).unwrap(), 0);
+
+    let client = format!("rping -c -a {a} --backend iwarp");
+    keyway(&format!("{client} -v")).after("ping data").signal(Signal::KILL).wait();
+    assert_eq!(keyway(&format!("{client} -C 20 -S 65535 -V --json")).result()["pings"], 20);
+    server.after("20 pings from").signal(Signal::INT).succeeds();
+}
+
+#[test]
+fn mistakes_are_named() {
+    let [a] = addresses();
+    let client = format!("rping -c -a {a} --backend iwarp");
+    keyway(&client).fails(&["nothing listens"]);
+    let listen = format!("rping -s -a {a} --backend iwarp");
+    let _first = server(&listen);
+    keyway(&listen).fails(&["port is in use"]);
+    for wrong in ["demo --loss 0.1", "demo --max-segment 127", &format!("pingpong ud -I {a}")] {
+        assert_eq!(keyway(&format!("{wrong} --backend iwarp")).wait().status, Some(2), "{wrong}");
+    }
+}

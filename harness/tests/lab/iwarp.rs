@@ -1,0 +1,149 @@
+//! `keyway --backend iwarp` against Linux's siw, and under Wireshark's eye.
+
+use serde_json::Value;
+
+use crate::support::{KEYWAY, Lab, Port};
+
+/// The smallest, each amount of padding, and the largest, which is more than one FPDU.
+const SIZES: [u16; 5] = [23, 1024, 1025, 4098, 65535];
+const RECORD: &str = "--backend iwarp --pcap $LAB_SHARE/iwarp.pcap";
+
+fn decode(lab: &Lab, name: &str) -> Vec<Value> {
+    let json = lab.host().run(&format!("'{KEYWAY}' decode --json $LAB_SHARE/{name}.pcap"));
+    json.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+fn tshark(lab: &Lab, name: &str, arguments: &str) -> String {
+    // Its guesses at what a SEND holds are not under test.
+    let guesses = "--disable-protocol rpcordma --disable-protocol smb_direct";
+    lab.host().run(&format!("tshark -r $LAB_SHARE/{name}.pcap {guesses} {arguments}"))
+}
+
+/// Returns what was recorded.
+fn keyway_serves(lab: &Lab, address: &str, options: &str, size: u16) -> Vec<Value> {
+    let mut server =
+        lab.host().spawn(&format!("'{KEYWAY}' rping -s -a {address} {RECORD} {options}"));
+    server.wait_for_line("listening");
+    let client = lab.guest().spawn(&format!("rping -c -a {address} -S {size} -C 5 -V")).wait();
+    assert!(client.status == 0 && !client.stderr.contains("mismatch"), "{client:?}");
+    assert!(server.succeeds().starts_with("5 pings"));
+    decode(lab, "iwarp")
+}
+
+/// Returns what was recorded.
+fn keyway_calls(lab: &Lab, address: &str, options: &str, size: u16) -> Vec<Value> {
+    let mut server = lab.guest().spawn(&format!("rping -s -a {address} -S {size} -V"));
+    server.wait_for_port(Port::Tcp(7174));
+    let client = format!("'{KEYWAY}' rping -c -a {address} -S {size} -C 5 -V {RECORD} {options}");
+    assert!(lab.host().run(&client).starts_with("5 pings"));
+    server.succeeds();
+    decode(lab, "iwarp")
+}
+
+#[test]
+fn stock_rping_in_both_roles_with_the_crc_on_and_off() {
+    let lab = Lab::take();
+    let (host, guest) = (lab.host(), lab.guest());
+    let _siw = guest.use_siw();
+    let (ours, theirs) = (host.ipv4().to_string(), guest.ipv4().to_string());
+    for (options, crc) in [("", "ok"), ("--no-crc", "unused")] {
+        for size in SIZES {
+            let served = keyway_serves(&lab, &ours, options, size);
+            for recorded in [served, keyway_calls(&lab, &theirs, options, size)] {
+                assert!(recorded.len() > 30 && recorded[2..].iter().all(|it| it["crc"] == crc));
+            }
+        }
+    }
+    keyway_serves(&lab, &host.ipv6().to_string(), "--max-segment 128", 4098);
+    keyway_calls(&lab, &guest.ipv6().to_string(), "--max-segment 128", 4098);
+}
+
+#[test]
+fn siw_takes_each_ready_to_receive_message_that_it_knows_and_refuses_markers() {
+    let lab = Lab::take();
+    let guest = lab.guest();
+    let (_siw, address) = (guest.use_siw(), guest.ipv4().to_string());
+    for (rtr, first) in [("write", "WRITE"), ("read", "READ Request"), ("none", "SEND")] {
+        assert_eq!(keyway_calls(&lab, &address, &format!("--rtr {rtr}"), 64)[2]["name"], first);
+    }
+
+    let mut server = guest.spawn(&format!("rping -s -a {address}"));
+    server.wait_for_port(Port::Tcp(7174));
+    for (options, words) in [("--markers", "rejected"), ("--rtr send", "ready-to-receive")] {
+        let client = format!("'{KEYWAY}' rping -c -a {address} --backend iwarp -C 1 {options}");
+        let exit = lab.host().spawn(&client).wait();
+        assert!(exit.status == 1 && exit.stderr.contains(words), "{exit:?}");
+    }
+}
+
+#[test]
+fn tshark_finds_good_crcs_on_the_wire() {
+    let lab = Lab::take();
+    let (host, guest) = (lab.host(), lab.guest());
+    let _siw = guest.use_siw();
+    let mut tcpdump = guest
+        .spawn("tcpdump -i eth0 -Z root --immediate-mode -U -w $LAB_SHARE/wire.pcap tcp port 7174");
+    tcpdump.wait_for_line("listening");
+    let recorded = keyway_serves(&lab, &host.ipv4().to_string(), "", 3001);
+    guest
+        .run("until tcpdump -r $LAB_SHARE/wire.pcap 2>&1 | grep -q 'Flags .F'; do sleep 0.1; done");
+    tcpdump.interrupt();
+    tcpdump.succeeds();
+
+    let details = tshark(&lab, "wire", "-V");
+    assert_eq!(details.matches("(Good CRC32)").count(), recorded.len() - 2);
+    assert_eq!(decode(&lab, "wire").len(), recorded.len());
+}
+
+#[test]
+fn tshark_agrees_on_every_fpdu_of_the_demo() {
+    let lab = Lab::take();
+    for options in ["", "--markers --max-segment 1400"] {
+        lab.host().run(&format!("'{KEYWAY}' demo {RECORD} {options}"));
+        let ours: Vec<_> =
+            decode(&lab, "iwarp")[2..].iter().map(|it| it["opcode"].as_u64()).collect();
+        let theirs = tshark(&lab, "iwarp", "-Y iwarp_rdma -T fields -e iwarp_rdma.opcode");
+        let theirs = theirs.lines().flat_map(|line| line.split(','));
+        let theirs: Vec<_> = theirs.map(|it| u64::from_str_radix(&it[2..], 16).ok()).collect();
+        assert_eq!(ours, theirs, "{options}");
+        let good = tshark(&lab, "iwarp", "-V -O iwarp_mpa | grep -c 'Good CRC32'");
+        assert_eq!(good.trim().parse(), Ok(ours.len()));
+    }
+    let fields = "-e iwarp_rdma.atomic.swap_data -e iwarp_rdma.atomic.add_data";
+    let atomics =
+        tshark(&lab, "iwarp", &format!("-Y 'iwarp_rdma.opcode == 10' -T fields {fields}"));
+    assert_eq!(atomics, "1\t\n40\t\n\t2\n");
+}
+
+/// `perf` keeps 128 READs posted, and both sides offer 16.
+#[test]
+fn reads_in_flight_never_exceed_the_negotiated_depth_either_way() {
+    let lab = Lab::take();
+    let (engine, siw) = ((lab.host(), RECORD), (lab.guest(), "--backend verbs"));
+    let _siw = siw.0.use_siw();
+    for (server, client) in [(siw, engine), (engine, siw)] {
+        for mode in ["write", "send", "read"] {
+            let address = server.0.ipv4();
+            let mut serving =
+                server.0.spawn(&format!("'{KEYWAY}' perf serve -a {address} {}", server.1));
+            serving.wait_for_line("listening");
+            let run = format!("perf {mode} -a {address} --size 4096 --seconds 0.2 {}", client.1);
+            client.0.run(&format!("'{KEYWAY}' {run}"));
+            serving.succeeds();
+        }
+        let recorded = decode(&lab, "iwarp");
+        let changes = recorded.iter().map(|fpdu| match fpdu["name"].as_str().unwrap() {
+            "READ Request" => 1,
+            "READ Response" if fpdu["last"] == true => -1,
+            _ => 0,
+        });
+        let in_flight = changes.scan(0, |sum, change| {
+            *sum += change;
+            Some(*sum)
+        });
+        let most = in_flight.max().unwrap();
+        assert_eq!(recorded[1]["ird"], 16);
+        // Only the side that asks sees them all in flight at once.
+        assert!(if client.1 == RECORD { most == 16 } else { (1..=16).contains(&most) }, "{most}");
+    }
+}
