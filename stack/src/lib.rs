@@ -57,6 +57,8 @@ mod api;
 pub mod ethernet;
 #[cfg(feature = "iwarp")]
 pub mod iwarp;
+#[cfg(feature = "lnet")]
+pub mod lnet;
 mod log;
 pub mod roce;
 mod soft;

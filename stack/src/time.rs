@@ -32,6 +32,10 @@ impl Instant {
         Duration::from_nanos(self.0.saturating_sub(earlier.0))
     }
 
+    pub(crate) const fn plus(self, time: Duration) -> Self {
+        self.plus_nanos(nanos(time))
+    }
+
     #[inline]
     pub(crate) const fn plus_nanos(self, nanos: u64) -> Self {
         Self(self.0.saturating_add(nanos))
@@ -43,7 +47,7 @@ impl Add<Duration> for Instant {
     type Output = Self;
 
     fn add(self, time: Duration) -> Self {
-        self.plus_nanos(nanos(time))
+        self.plus(time)
     }
 }
 

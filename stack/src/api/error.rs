@@ -88,6 +88,9 @@ pub enum Error {
     /// The receiver has asked for a pause.
     #[error("the peer's port is congested; send again once it has caught up")]
     Congested,
+    /// The peer or the request that the token stood for has gone.
+    #[error("the peer has gone, or its request has timed out")]
+    Expired,
     /// This backend, build or device cannot do what the words say.
     #[error("unsupported: {0}")]
     Unsupported(&'static str),
@@ -136,6 +139,9 @@ pub enum Table {
     /// Datagrams that the peer has yet to acknowledge, or that are not yet polled.
     #[error("messages")]
     Messages,
+    /// PUTs and GETs that are not yet done.
+    #[error("transfers")]
+    Transfers,
 }
 
 /// A value that has a limit.
@@ -173,6 +179,9 @@ pub enum Limit {
     /// The service level.
     #[error("service level")]
     ServiceLevel,
+    /// The runs of bytes in one transfer.
+    #[error("number of fragments")]
+    Fragments,
     /// The places in one table.
     #[error("table size")]
     TableSize,

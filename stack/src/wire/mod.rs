@@ -7,6 +7,8 @@ pub mod cm;
 pub mod ethernet;
 #[cfg(feature = "iwarp")]
 pub mod iwarp;
+#[cfg(feature = "lnet")]
+pub mod lnet;
 mod numbers;
 pub mod roce;
 

@@ -1,0 +1,122 @@
+//! Starting transfers, and answering those of peers.
+
+use super::peer::State;
+use super::transfer::{Stage, Transfer};
+use super::{Address, Bulk, Call, Errno, Failure, Get, Lnet, MAX_TRANSFER, Peer, Put, Request};
+use crate::soft::Ix;
+use crate::state::Up;
+use crate::storage::Storage;
+use crate::{Error, Limit, Refused, Table};
+
+/// # Transfers
+///
+/// A buffer comes back exactly once: in the refusal, or in an [`Event::Done`](super::Event::Done).
+/// A peer or a request that has gone is refused with [`Error::Expired`], and the event that says
+/// why has come before.
+impl<S: Storage> Lnet<S> {
+    /// Offers the bytes of `source`, at most [`MAX_TRANSFER`], to a peer. It may take fewer.
+    pub fn put(
+        &mut self,
+        peer: &Peer<Up>,
+        put: impl Into<Put>,
+        source: impl Into<Bulk<S::Buf>>,
+    ) -> Result<(), Refused<S::Buf>> {
+        let (Put { address, user_data, acknowledged }, source) = (put.into(), source.into());
+        if let Err(why) = Limit::MessageLength.check(source.layout.size(), MAX_TRANSFER) {
+            return Err(Refused { why, back: source.buffer });
+        }
+        let plain = Transfer::new(Call::Put, peer.nid(), address, MAX_TRANSFER);
+        self.launch(peer, Transfer { user_data, acknowledged, ..plain }, source)
+    }
+
+    /// Asks a peer to fill `sink`, with at most [`MAX_TRANSFER`] bytes. It may have fewer.
+    pub fn get(
+        &mut self,
+        peer: &Peer<Up>,
+        address: Address,
+        sink: impl Into<Bulk<S::Buf>>,
+    ) -> Result<(), Refused<S::Buf>> {
+        self.launch(peer, Transfer::new(Call::Get, peer.nid(), address, MAX_TRANSFER), sink.into())
+    }
+
+    /// Takes as much of a peer's PUT as fits in `sink`, which may be nothing.
+    pub fn accept(
+        &mut self,
+        request: Request<Put>,
+        sink: impl Into<Bulk<S::Buf>>,
+    ) -> Result<(), Refused<S::Buf>> {
+        self.serve(request, sink.into())
+    }
+
+    /// Answers a peer's GET with as much of `source` as it has room for.
+    /// The request's offset is for the caller to apply.
+    pub fn reply(
+        &mut self,
+        request: Request<Get>,
+        source: impl Into<Bulk<S::Buf>>,
+    ) -> Result<(), Refused<S::Buf>> {
+        self.serve(request, source.into())
+    }
+
+    /// Refuses a peer's request. Lustre is not told if that was a small one: it times out.
+    pub fn refuse<K>(&mut self, request: Request<K>, errno: Errno) {
+        if let Some((ix, connection)) = self.unanswered(request)
+            && let Some(mut lane) = self.lane(connection)
+        {
+            lane.refuse(ix, errno);
+        }
+    }
+
+    /// The transfer and the connection of a request, unless it has expired.
+    fn unanswered<K>(&self, request: Request<K>) -> Option<(Ix, Ix)> {
+        let (ix, transfer) = self.shared.transfers.find(request.handle).ok()?;
+        Some((ix, transfer.connection?)).filter(|_| transfer.stage == Stage::Offered)
+    }
+
+    fn serve<K>(&mut self, request: Request<K>, bulk: Bulk<S::Buf>) -> Result<(), Refused<S::Buf>> {
+        if let Some((ix, connection)) = self.unanswered(request)
+            && let Some(mut lane) = self.lane(connection)
+            && let Ok(transfer) = lane.transfer(ix)
+        {
+            transfer.attach(bulk);
+            lane.serve(ix);
+            return Ok(());
+        }
+        Err(Refused { why: Error::Expired, back: bulk.buffer })
+    }
+
+    fn launch(
+        &mut self,
+        peer: &Peer<Up>,
+        mut transfer: Transfer<S::Buf>,
+        bulk: Bulk<S::Buf>,
+    ) -> Result<(), Refused<S::Buf>> {
+        let row = self.peers.find(peer.handle).ok().map(|(_, row)| (row.state, row.preferred));
+        let (connection, room) = match (row, self.room.checked_sub(1)) {
+            (None | Some((State::Gone(_), _)), _) => {
+                return Err(Refused { why: Error::Expired, back: bulk.buffer });
+            }
+            (_, None) => {
+                return Err(Refused { why: Error::TableFull(Table::Transfers), back: bulk.buffer });
+            }
+            (Some((State::Down(reason), _)), Some(room)) => {
+                transfer.conclude(Err(Failure::Down(reason)));
+                (None, room)
+            }
+            (Some((_, connection)), Some(room)) => (connection, room),
+        };
+        self.room = room;
+        transfer.attach(bulk);
+        // There is room, so the table takes the transfer.
+        if let Some(mut lane) = connection.and_then(|ix| self.lane(ix)) {
+            let _ = lane.add(transfer).map(|ix| lane.enter(ix, Stage::Queued));
+        } else {
+            transfer.conclude(Err(Failure::Local(Error::WrongState)));
+            transfer.stage = Stage::Finished;
+            let transfers = &mut self.shared.transfers;
+            let _ =
+                transfers.insert(transfer).map(|ix| transfers.push(&mut self.shared.finished, ix));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,197 @@
+//! A connection together with its transfers: how those move from stage to stage.
+
+use super::connection::{Connection, fewer, more};
+use super::rows::{Queued, Spares, places};
+use super::transfer::{Stage, Transfer, body_of, descriptor_in};
+use super::{Call, Config, Errno, Failure, Reason};
+use crate::backend::Handle;
+use crate::soft::{Ix, List};
+use crate::storage::Storage;
+use crate::wire::lnet::{Body, Cookie};
+use crate::{Error, Instant};
+
+/// What all connections share.
+pub(super) struct Shared<S: Storage> {
+    pub(super) config: Config,
+    pub(super) transfers: Queued<S, Transfer<S::Buf>>,
+    pub(super) spares: Spares<S>,
+    /// Requests that the application has not seen.
+    pub(super) offered: List,
+    pub(super) finished: List,
+    /// No deadline is earlier than this.
+    pub(super) alarm: Option<Instant>,
+}
+
+impl<S: Storage> Shared<S> {
+    pub(super) fn wake_at(&mut self, at: Instant) {
+        self.alarm = Some(self.alarm.map_or(at, |alarm| alarm.min(at)));
+    }
+
+    /// Our name for a transfer, which no other in its row will have.
+    pub(super) fn cookie(&self, ix: Ix) -> Cookie {
+        let Handle { index, generation, .. } = self.transfers.handle(ix);
+        Cookie(u64::from(generation) << 32 | u64::from(index).wrapping_add(1))
+    }
+
+    pub(super) fn by_cookie(&self, cookie: Cookie) -> Option<(Ix, &Transfer<S::Buf>)> {
+        let ix = Ix::at(usize::try_from(cookie.0 & 0xFFFF).ok()?.checked_sub(1)?)?;
+        Some(ix).zip(self.transfers.get(ix)).filter(|_| self.cookie(ix) == cookie)
+    }
+}
+
+pub(super) struct Lane<'a, S: Storage> {
+    pub(super) ix: Ix,
+    pub(super) connection: &'a mut Connection,
+    pub(super) shared: &'a mut Shared<S>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Queue {
+    Backlog,
+    Credited,
+    Free,
+    Offered,
+    Finished,
+}
+
+impl Queue {
+    const fn of(stage: Stage) -> Option<Self> {
+        match stage {
+            Stage::Queued => Some(Self::Backlog),
+            Stage::Starting | Stage::Answering => Some(Self::Credited),
+            Stage::Granting | Stage::Moving | Stage::Closing => Some(Self::Free),
+            Stage::Offered => Some(Self::Offered),
+            Stage::Finished => Some(Self::Finished),
+            _ => None,
+        }
+    }
+}
+
+impl<S: Storage> Lane<'_, S> {
+    pub(super) fn transfer(&mut self, ix: Ix) -> Result<&mut Transfer<S::Buf>, Error> {
+        self.shared.transfers.get_mut(ix).ok_or(Error::Unknown)
+    }
+
+    /// Gives `transfer` a row, of which one is always kept for it.
+    pub(super) fn add(&mut self, mut transfer: Transfer<S::Buf>) -> Result<Ix, Error> {
+        transfer.connection = Some(self.ix);
+        self.shared
+            .transfers
+            .insert(transfer)
+            .inspect(|_| more(&mut self.connection.load.transfers))
+    }
+
+    /// Starts a transfer's clock, in the first stage that has one.
+    pub(super) fn start(&mut self, ix: Ix, stage: Stage, now: Instant) {
+        self.enter(ix, stage);
+        let timeout = self.shared.config.timeout;
+        let Ok(transfer) = self.transfer(ix) else { return };
+        transfer.started = now;
+        if let Some(deadline) = transfer.deadline(timeout) {
+            self.shared.wake_at(deadline);
+        }
+    }
+
+    /// Moves a transfer to `stage` and to that stage's queue, and lets go of what it no longer needs.
+    pub(super) fn enter(&mut self, ix: Ix, stage: Stage) {
+        let Shared { transfers, spares, offered, finished, .. } = &mut *self.shared;
+        let Connection { backlog, credited, free, load, credits, .. } = &mut *self.connection;
+        let Some(transfer) = transfers.get_mut(ix) else { return };
+        let stage = match (stage, transfer.posted) {
+            (Stage::Ending, 0) => Stage::Finished,
+            (Stage::Reading, 0) => Stage::Closing,
+            _ => stage,
+        };
+        if !matches!(stage, Stage::Offered | Stage::Moving)
+            && let Some(message) = transfer.message.take()
+        {
+            spares.put(message);
+            fewer(&mut load.held);
+        }
+        // An accepted PUT_REQ keeps its credit, so that its PUT_DONE has a receive.
+        let served =
+            matches!(stage, Stage::Closing | Stage::Answering | Stage::Ending | Stage::Finished);
+        if served && !transfer.is_ours() && !core::mem::replace(&mut transfer.counted, true) {
+            credits.linger();
+        }
+
+        let (from, to) = (Queue::of(transfer.stage), Queue::of(stage));
+        transfer.stage = stage;
+        for (queue, joins) in [(from, false), (to, true)] {
+            let list = match queue.filter(|_| from != to) {
+                Some(Queue::Backlog) => &mut *backlog,
+                Some(Queue::Credited) => &mut *credited,
+                Some(Queue::Free) => &mut *free,
+                Some(Queue::Offered) => &mut *offered,
+                Some(Queue::Finished) => &mut *finished,
+                None => continue,
+            };
+            if joins { transfers.push(list, ix) } else { transfers.unlink(list, ix) }
+        }
+    }
+
+    /// Goes ahead with a peer's request, which has been given its memory.
+    pub(super) fn serve(&mut self, ix: Ix) {
+        let pulls = self.connection.pulls;
+        let Ok(transfer) = self.transfer(ix) else { return };
+        let source = descriptor_in(&transfer.message).filter(|_| pulls).map(|from| from.size());
+        let stage = match (transfer.call, transfer.cookie, source) {
+            (Call::Accept, None, _) => {
+                if let Some(Body::Immediate { payload, .. }) = body_of(&transfer.message)
+                    && let Some(mut buffer) = transfer.memory.take()
+                {
+                    transfer.layout.scatter(&mut buffer, payload);
+                    transfer.memory.restore(Some(buffer));
+                }
+                transfer.conclude(Ok(transfer.len));
+                transfer.after_serving()
+            }
+            (_, None, _) => Stage::Answering,
+            _ if transfer.len == 0 => Stage::Closing,
+            (Call::Accept, _, None) => Stage::Granting,
+            (Call::Accept, _, Some(size)) => {
+                transfer.len = transfer.len.min(size);
+                Stage::Moving
+            }
+            _ => Stage::Moving,
+        };
+        self.enter(ix, stage);
+    }
+
+    pub(super) fn refuse(&mut self, ix: Ix, errno: Errno) {
+        let extended = self.connection.extended;
+        let Ok(transfer) = self.transfer(ix) else { return };
+        (transfer.errno, transfer.len) = (Some(errno), 0);
+        let stage = match transfer.cookie {
+            Some(_) => Stage::Closing,
+            None if extended => transfer.after_serving(),
+            // LNet itself has no way to refuse an immediate request.
+            None => Stage::Ending,
+        };
+        self.enter(ix, stage);
+    }
+
+    /// Ends every transfer of a connection that has closed.
+    pub(super) fn abandon(&mut self, reason: Reason) {
+        let connection = Some(self.ix);
+        for ix in places(&self.shared.transfers) {
+            if let Ok(transfer) = self.transfer(ix)
+                && transfer.connection == connection
+                && transfer.stage != Stage::Finished
+            {
+                transfer.conclude(Err(Failure::Down(reason)));
+                self.enter(ix, Stage::Ending);
+            }
+        }
+    }
+
+    /// Accounts for a transfer that has left its row.
+    pub(super) fn forget(&mut self, transfer: &Transfer<S::Buf>) {
+        fewer(&mut self.connection.load.transfers);
+        match (transfer.counted, transfer.is_ours()) {
+            (true, true) => self.connection.credits.close(),
+            (true, false) => self.connection.credits.leave(),
+            (false, _) => {}
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! A peer: the application's token for it, and the facts behind that.
+
+use core::fmt;
+use core::marker::PhantomData;
+use core::time::Duration;
+
+use super::{Nid, Reason, RejectReason};
+use crate::Instant;
+use crate::backend::Handle;
+use crate::soft::Ix;
+use crate::state::{Pending, Up};
+use crate::wire::lnet::{Node, Rejection, Terms};
+
+/// The right to use a peer that is in state `S`, [`Pending`] or [`Up`], or has gone since.
+///
+/// It names one incarnation. A peer that comes back has a new token.
+pub struct Peer<S> {
+    pub(super) handle: Handle,
+    nid: Nid,
+    state: PhantomData<fn() -> S>,
+}
+
+impl<S> Peer<S> {
+    /// The name by which events refer to it.
+    pub const fn nid(&self) -> Nid {
+        self.nid
+    }
+
+    pub(super) const fn new(handle: Handle, nid: Nid) -> Self {
+        Self { handle, nid, state: PhantomData }
+    }
+}
+
+impl<S> fmt::Debug for Peer<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Peer").field(&self.nid).finish()
+    }
+}
+
+/// Where a peer that was dialled has got to.
+#[derive(Debug)]
+#[must_use = "this holds the peer"]
+pub enum Step {
+    /// No news yet.
+    Wait(Peer<Pending>),
+    /// It is connected.
+    Up(Peer<Up>),
+    /// It did not come up, or has gone already.
+    Down(Reason),
+}
+
+pub(super) struct PeerRow {
+    /// Its incarnation is zero until a handshake tells it.
+    pub(super) node: Node,
+    pub(super) state: State,
+    /// The event that says it is up, until that is polled.
+    pub(super) greeting: Option<Greeting>,
+    /// A `Peer<Pending>` is out, which may yet ask why it went down.
+    pub(super) awaited: bool,
+    /// Its connections, until the last of their buffers is back.
+    pub(super) connections: u16,
+    /// The one that takes new transfers.
+    pub(super) preferred: Option<Ix>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum State {
+    Dialling(Dialler),
+    /// It is connecting to us, and the application does not know of it yet.
+    Calling,
+    Up,
+    /// Its connections are draining.
+    Down(Reason),
+    /// The application has been told. Its NID is free for another row.
+    Gone(Reason),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Greeting {
+    Dialled,
+    Accepted,
+}
+
+impl PeerRow {
+    pub(super) const fn new(node: Node, state: State) -> Self {
+        let awaited = matches!(state, State::Dialling(_));
+        Self { node, state, greeting: None, awaited, connections: 0, preferred: None }
+    }
+
+    pub(super) const fn ending(&self) -> Option<Reason> {
+        match self.state {
+            State::Down(reason) | State::Gone(reason) => Some(reason),
+            _ => None,
+        }
+    }
+
+    /// Whether nothing is left to do for it, or to say of it.
+    pub(super) const fn is_over(&self) -> bool {
+        matches!(self.state, State::Gone(_)) && self.connections == 0
+    }
+
+    /// Whether `node` can be the incarnation that this row is about.
+    pub(super) fn recognises(&self, node: Node) -> bool {
+        [0, node.incarnation].contains(&self.node.incarnation)
+    }
+
+    pub(super) fn come_up(&mut self) {
+        let greeting = match self.state {
+            State::Dialling(_) => Greeting::Dialled,
+            State::Calling => Greeting::Accepted,
+            State::Up | State::Down(_) | State::Gone(_) => return,
+        };
+        (self.state, self.greeting) = (State::Up, Some(greeting));
+    }
+
+    pub(super) fn go_down(&mut self, reason: Reason) {
+        self.state = match self.state {
+            State::Calling => State::Gone(reason),
+            State::Dialling(_) | State::Up => State::Down(reason),
+            ended => ended,
+        };
+    }
+}
+
+/// The attempts to connect to a peer.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Dialler {
+    pub(super) port: u16,
+    pub(super) terms: Terms,
+    /// When to dial, unless an attempt is under way.
+    pub(super) due: Option<Instant>,
+    /// When the first attempt began.
+    pub(super) since: Option<Instant>,
+    /// Why the last one was refused.
+    pub(super) rejection: Option<RejectReason>,
+    pauses: u8,
+    races: u8,
+}
+
+impl Dialler {
+    /// Each pause is this much longer than the last.
+    const PAUSE: Duration = Duration::from_millis(10);
+    /// After winning this many races, our own attempt is taken to be stuck.
+    const MAX_RACES: u8 = 20;
+
+    pub(super) const fn new(port: u16, terms: Terms) -> Self {
+        Self {
+            port,
+            terms,
+            due: Some(Instant::ZERO),
+            since: None,
+            rejection: None,
+            pauses: 0,
+            races: 0,
+        }
+    }
+
+    pub(super) fn pause(&mut self, now: Instant) {
+        self.pauses = self.pauses.saturating_add(1);
+        self.due = Some(now.plus(Self::PAUSE.saturating_mul(self.pauses.into())));
+    }
+
+    /// Plans another attempt, if one could fare better.
+    pub(super) fn rejected(&mut self, rejection: &Rejection, now: Instant) {
+        let (ours, theirs) = (&mut self.terms, rejection.terms);
+        let lower = |ours: &mut u16, theirs| (1..*ours).contains(&theirs).then(|| *ours = theirs);
+        let hope = match rejection.reason {
+            RejectReason::RACE | RejectReason::STALE | RejectReason::NOT_READY => Some(()),
+            RejectReason::FRAGMENTS => lower(&mut ours.fragments, theirs.fragments),
+            RejectReason::QUEUE_DEPTH => lower(&mut ours.queue_depth, theirs.queue_depth),
+            _ => None,
+        };
+        self.rejection = Some(rejection.reason);
+        if hope.is_some() {
+            self.pause(now);
+        }
+    }
+
+    /// Whether to refuse a lower NID's request in favour of our own.
+    pub(super) fn wins_race(&mut self) -> bool {
+        let wins = self.due.is_none() && self.races < Self::MAX_RACES;
+        self.races = self.races.saturating_add(wins.into());
+        wins
+    }
+}

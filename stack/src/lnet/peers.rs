@@ -1,0 +1,225 @@
+//! Peers coming and going, as their connections do.
+
+use core::net::SocketAddrV4;
+
+use super::peer::{Dialler, Greeting, PeerRow, State};
+use super::rows::places;
+use super::{Event, Lnet, Nid, Peer, Reason, Step};
+use crate::log::debug;
+use crate::soft::Ix;
+use crate::state::Pending;
+use crate::storage::Storage;
+use crate::wire::lnet::Node;
+use crate::{Backend, CloseReason, Error, Instant, Nic};
+
+/// # Peers
+impl<S: Storage> Lnet<S> {
+    /// Dials the node at `address` on our network, again and again while its rejections give hope.
+    ///
+    /// Refused with [`Error::InUse`] if that node is a peer already, until its [`Event::Down`].
+    /// The token must be [`advance`](Self::advance)d or [`close`](Self::close)d, or its row leaks.
+    pub fn connect(&mut self, address: SocketAddrV4) -> Result<Peer<Pending>, Error> {
+        let nid = Nid::o2ib(*address.ip(), self.shared.config.network);
+        let dialling = State::Dialling(Dialler::new(address.port(), self.own_terms()));
+        let ix = match self.peer_named(nid).and_then(|ix| Some(ix).zip(self.peers.get_mut(ix))) {
+            None => self.peers.insert(PeerRow::new(Node { nid, incarnation: 0 }, dialling))?,
+            // It is connecting to us, which the application cannot know yet.
+            Some((ix, row @ &mut PeerRow { state: State::Calling, .. })) => {
+                (row.state, row.awaited) = (dialling, true);
+                ix
+            }
+            Some(_) => return Err(Error::InUse),
+        };
+        self.shared.wake_at(Instant::ZERO);
+        Ok(Peer::new(self.peers.handle(ix), nid))
+    }
+
+    /// Catches up with a peer that was dialled. [`Event::Up`] or [`Event::Down`] says when to.
+    pub fn advance(&mut self, peer: Peer<Pending>) -> Step {
+        let Ok((_, row)) = self.peers.find_mut(peer.handle) else {
+            return Step::Down(Error::Unknown.into());
+        };
+        if matches!(row.state, State::Dialling(_)) {
+            return Step::Wait(peer);
+        }
+        (row.awaited, self.peers_changed) = (false, true);
+        row.ending().map_or(Step::Up(Peer::new(peer.handle, peer.nid())), Step::Down)
+    }
+
+    /// Disconnects from a peer, or stops dialling it. Its transfers fail unless they have
+    /// succeeded, and then comes its [`Event::Down`].
+    pub fn close<T>(&mut self, peer: Peer<T>) {
+        if let Ok((ix, row)) = self.peers.find_mut(peer.handle) {
+            row.awaited = false;
+            self.fail_peer(ix, Reason::Closed(CloseReason::Local));
+        }
+    }
+
+    pub(super) fn peer_named(&self, nid: Nid) -> Option<Ix> {
+        let mut named = self.peers.iter().filter(|(_, peer)| peer.node.nid == nid);
+        named.find(|(_, peer)| !matches!(peer.state, State::Gone(_))).map(|(ix, _)| ix)
+    }
+
+    /// Takes a peer down. Its connections follow when the alarm is next attended to.
+    pub(super) fn fail_peer(&mut self, ix: Ix, reason: Reason) {
+        let Some(peer) = self.peers.get_mut(ix) else { return };
+        peer.go_down(reason);
+        self.peers_changed = true;
+        self.shared.wake_at(Instant::ZERO);
+    }
+
+    /// Notes that a connection works.
+    pub(super) fn welcome(&mut self, connection: Ix) -> Option<()> {
+        let peer = self.connections.get(connection)?.peer;
+        self.peers.get_mut(peer)?.come_up();
+        self.peers_changed = true;
+        self.prefer(peer).map(drop)
+    }
+
+    /// Picks the connection for a peer's new transfers, if it has any that is not closed.
+    fn prefer(&mut self, peer: Ix) -> Option<Ix> {
+        let live = self.connections.iter().filter(|(_, c)| c.peer == peer && !c.is_closed());
+        let best = live.min_by_key(|(_, connection)| !connection.is_up()).map(|(ix, _)| ix);
+        self.peers.get_mut(peer)?.preferred = best;
+        best
+    }
+
+    /// Ends a connection that has failed under us. The NIC may know a better reason than `seen`.
+    pub(super) fn lose_connection<B: Backend<Buf = S::Buf>>(
+        &mut self,
+        nic: &mut Nic<B>,
+        ix: Ix,
+        seen: CloseReason,
+    ) {
+        if let Some(connection) = self.connections.get_mut(ix).filter(|c| !c.is_closed()) {
+            let known = connection.hang_up(nic).filter(|&reason| reason != CloseReason::Local);
+            self.mourn(ix, Reason::Closed(known.unwrap_or(seen)));
+        }
+    }
+
+    pub(super) fn end_connection<B: Backend<Buf = S::Buf>>(
+        &mut self,
+        nic: &mut Nic<B>,
+        ix: Ix,
+        reason: Reason,
+    ) {
+        if let Some(connection) = self.connections.get_mut(ix).filter(|c| !c.is_closed()) {
+            connection.hang_up(nic);
+            self.mourn(ix, reason);
+        }
+    }
+
+    /// Ends the transfers of a connection that has just closed, and its peer if it was the last hope.
+    pub(super) fn mourn(&mut self, ix: Ix, reason: Reason) -> Option<()> {
+        let mut lane = self.lane(ix)?;
+        debug!("LNet connection to {:?} ended: {:?}", lane.connection.node.nid, reason);
+        lane.abandon(reason);
+        let peer = lane.connection.peer;
+        let redials = matches!(self.peers.get(peer)?.state, State::Dialling(d) if d.due.is_some());
+        if self.prefer(peer).is_none() && !redials {
+            self.fail_peer(peer, reason);
+        }
+        Some(())
+    }
+
+    pub(super) fn free_connection<B: Backend<Buf = S::Buf>>(&mut self, nic: &mut Nic<B>, ix: Ix) {
+        let Some(connection) = self.connections.remove(ix) else { return };
+        // Only another NIC would refuse.
+        let _ = nic.destroy_pd(connection.pd);
+        if let Some(peer) = self.peers.get_mut(connection.peer) {
+            peer.connections = peer.connections.saturating_sub(1);
+        }
+        self.peers_changed = true;
+    }
+
+    pub(super) fn attend_to_peers<B: Backend<Buf = S::Buf>>(
+        &mut self,
+        nic: &mut Nic<B>,
+        now: Instant,
+    ) {
+        for ix in places(&self.peers) {
+            let Some(PeerRow { state: State::Dialling(dialler), connections, .. }) =
+                self.peers.get_mut(ix)
+            else {
+                continue;
+            };
+            let give_up_at = dialler.since.get_or_insert(now).plus(self.shared.config.timeout);
+            if give_up_at <= now {
+                let reason = dialler.rejection.map_or(Reason::TimedOut, Reason::Rejected);
+                self.fail_peer(ix, reason);
+                continue;
+            }
+            let mut is_due = dialler.due.take_if(|due| *due <= now).is_some();
+            if is_due && *connections > 0 {
+                // The peer's own attempt is under way, or our last one has yet to drain.
+                dialler.pause(now);
+                is_due = false;
+            }
+            let Dialler { port, terms, due, .. } = *dialler;
+            self.shared.wake_at(due.map_or(give_up_at, |due| due.min(give_up_at)));
+            if is_due && let Err(error) = self.dial(nic, now, ix, port, terms) {
+                self.fail_peer(ix, error.into());
+            }
+        }
+    }
+
+    pub(super) fn attend_to_connections<B: Backend<Buf = S::Buf>>(
+        &mut self,
+        nic: &mut Nic<B>,
+        now: Instant,
+    ) {
+        let (timeout, keep_alive) = (self.shared.config.timeout, self.shared.config.keep_alive);
+        for ix in places(&self.connections) {
+            let Some(connection) = self.connections.get(ix).filter(|c| !c.is_closed()) else {
+                continue;
+            };
+            let due =
+                connection.last_sent.plus(if connection.is_up() { keep_alive } else { timeout });
+            if let Some(reason) = self.peers.get(connection.peer).and_then(PeerRow::ending) {
+                self.end_connection(nic, ix, reason);
+            } else if due > now {
+                self.shared.wake_at(due);
+            } else if connection.is_up() {
+                // Its turn at posting sends a NOOP.
+                self.lane(ix);
+                self.shared.wake_at(now.plus(keep_alive));
+            } else {
+                self.end_connection(nic, ix, Reason::TimedOut);
+            }
+        }
+    }
+
+    /// The news that a peer is up, which goes before its requests.
+    pub(super) fn greeting(&mut self) -> Option<Event<S::Buf>> {
+        let mut peers = self.peers_changed.then(|| self.peers.iter())?;
+        let (ix, _) = peers.find(|(_, peer)| peer.greeting.is_some())?;
+        drop(peers);
+        let (handle, peer) = (self.peers.handle(ix), self.peers.get_mut(ix)?);
+        Some(match peer.greeting.take()? {
+            Greeting::Dialled => Event::Up(peer.node.nid),
+            Greeting::Accepted => Event::Accepted(Peer::new(handle, peer.node.nid)),
+        })
+    }
+
+    /// The news that a peer is down, which goes after all its buffers.
+    pub(super) fn farewell(&mut self) -> Option<Event<S::Buf>> {
+        for ix in self.peers_changed.then(|| places(&self.peers))? {
+            let Some(peer) = self.peers.get_mut(ix) else { continue };
+            let news = match peer.state {
+                State::Down(reason) if peer.connections == 0 => {
+                    peer.state = State::Gone(reason);
+                    Some(Event::Down(peer.node.nid, reason))
+                }
+                _ => None,
+            };
+            if peer.is_over() && !peer.awaited {
+                self.peers.remove(ix);
+            }
+            if news.is_some() {
+                return news;
+            }
+        }
+        self.peers_changed = false;
+        None
+    }
+}

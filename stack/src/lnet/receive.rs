@@ -1,0 +1,215 @@
+//! What the messages of a peer do.
+
+use super::bulk::Layout;
+use super::connection::more;
+use super::lane::{Lane, Shared};
+use super::memory::Memory;
+use super::transfer::{Stage, Transfer};
+use super::{
+    Address, Call, Errno, Failure, MAX_IMMEDIATE, MAX_TRANSFER, Nid, Ping, ProtocolError, Reason,
+};
+use crate::Instant;
+use crate::soft::Ix;
+use crate::storage::Storage;
+use crate::wire::lnet::{Body, Cookie, Handle, Header, Message, Node, Operation};
+
+/// What is left to do about a message.
+pub(super) enum Sequel {
+    Nothing,
+    /// This transfer needs the message's buffer, and starts with it.
+    Offer(Ix),
+    /// This transfer needs the descriptor in the message's buffer.
+    Move(Ix),
+    /// An ACK or a REPLY has concluded this transfer, which may be on another of the peer's
+    /// connections.
+    Answered(Ix),
+}
+
+/// Checks that a message is between these two nodes.
+pub(super) fn check_ends(message: &Message<'_>, from: Node, to: Node) -> Result<(), ProtocolError> {
+    check_nids((message.from.nid, message.to.nid), (from.nid, to.nid))?;
+    ((message.from, message.to) == (from, to)).then_some(()).ok_or(ProtocolError::Incarnation)
+}
+
+fn check_nids(found: (Nid, Nid), (from, to): (Nid, Nid)) -> Result<(), ProtocolError> {
+    match (found.0 == from, found.1 == to) {
+        (false, _) => Err(ProtocolError::Source),
+        (_, false) => Err(ProtocolError::Destination),
+        _ => Ok(()),
+    }
+}
+
+/// What a status says of a transfer of at most `len` bytes.
+fn outcome(status: Result<u32, Errno>, len: u32) -> Result<Result<u32, Failure>, ProtocolError> {
+    match status {
+        Ok(moved) if moved > len => Err(ProtocolError::Length),
+        _ => Ok(status.map_err(Failure::Refused)),
+    }
+}
+
+impl<S: Storage> Lane<'_, S> {
+    pub(super) fn receive(&mut self, bytes: &[u8]) -> Result<Sequel, Reason> {
+        let message = Message::parse(bytes)?;
+        let (peer, own) = (self.connection.node, self.shared.config.node());
+        check_ends(&message, peer, own)?;
+        if let Body::Immediate { header, .. }
+        | Body::PutReq { header, .. }
+        | Body::GetReq { header, .. } = message.body
+        {
+            check_nids((header.from, header.to), (peer.nid, own.nid))?;
+        }
+        self.connection.credits.received(message.credits, message.body.costs_credit())?;
+
+        match message.body {
+            Body::Noop => Ok(Sequel::Nothing),
+            Body::Immediate { header, payload } => match header.operation {
+                Operation::Put { .. } => self.request(header, None, MAX_TRANSFER),
+                Operation::Get { .. } => self.request(header, None, MAX_IMMEDIATE),
+                Operation::Ack { handle, len, errno, .. } => {
+                    self.answer(Call::Put, handle, errno.map_or(Ok(len), Err), len, &[])
+                }
+                Operation::Reply { handle, len, errno } => {
+                    self.answer(Call::Get, handle, errno.map_or(Ok(len), Err), len, payload)
+                }
+            },
+            Body::PutReq { header, cookie, .. } => self.request(header, Some(cookie), MAX_TRANSFER),
+            Body::GetReq { header, cookie, sink } => {
+                self.request(header, Some(cookie), sink.size().min(MAX_TRANSFER))
+            }
+            Body::PutAck { cookie, sink_cookie, sink } => {
+                let ix = self.waiting(cookie, |t| t.stage == Stage::AwaitingSink)?;
+                let transfer = self.transfer(ix)?;
+                if sink.size() > transfer.len {
+                    return Err(ProtocolError::Length.into());
+                }
+                (transfer.len, transfer.cookie) = (sink.size(), Some(sink_cookie));
+                Ok(Sequel::Move(ix))
+            }
+            Body::PutNak { cookie, status } => {
+                let ix = self.waiting(cookie, |t| t.stage == Stage::AwaitingSink)?;
+                let transfer = self.transfer(ix)?;
+                transfer.len = 0;
+                // Only the ACK tells a PUT that was cut to nothing from one that matched nothing.
+                if status.is_err() || transfer.answer.is_none() {
+                    transfer.conclude(outcome(status, 0)?);
+                }
+                let stage = transfer.after_sending();
+                self.enter(ix, stage);
+                Ok(Sequel::Nothing)
+            }
+            Body::PutDone { cookie, status } => {
+                let ix = self.waiting(cookie, |t| {
+                    (t.call, t.stage) == (Call::Accept, Stage::AwaitingDone)
+                })?;
+                self.done(ix, status)
+            }
+            Body::GetDone { cookie, status } => {
+                let ix = self.waiting(cookie, |t| match t.stage {
+                    Stage::AwaitingDone => t.call == Call::Get,
+                    Stage::AwaitingSink => matches!(t.memory, Memory::Granted(_)),
+                    _ => false,
+                })?;
+                self.done(ix, status)
+            }
+            Body::ConnReq(_) | Body::ConnAck(_) => Err(ProtocolError::Type.into()),
+        }
+    }
+
+    /// The transfer of this connection that has `cookie`, if it `expects` the message.
+    fn waiting(
+        &self,
+        cookie: Cookie,
+        expects: impl FnOnce(&Transfer<S::Buf>) -> bool,
+    ) -> Result<Ix, ProtocolError> {
+        let found = self.shared.by_cookie(cookie);
+        let own = found.filter(|(_, t)| t.connection == Some(self.ix) && expects(t));
+        own.map(|(ix, _)| ix).ok_or(ProtocolError::Cookie)
+    }
+
+    /// The peer has finished with our memory.
+    fn done(&mut self, ix: Ix, status: Result<u32, Errno>) -> Result<Sequel, Reason> {
+        let transfer = self.transfer(ix)?;
+        let outcome = outcome(status, transfer.len)?;
+        transfer.conclude(outcome);
+        transfer.len = outcome.unwrap_or(0);
+        let acknowledges = transfer.call == Call::Accept && outcome.is_ok();
+        let stage = if acknowledges { transfer.after_serving() } else { Stage::Ending };
+        self.enter(ix, stage);
+        Ok(Sequel::Nothing)
+    }
+
+    fn request(
+        &mut self,
+        header: Header,
+        cookie: Option<Cookie>,
+        limit: u32,
+    ) -> Result<Sequel, Reason> {
+        let (call, address, len, answer, user_data) = match header.operation {
+            Operation::Put { ack, address, user_data, len } => {
+                (Call::Accept, address, len, ack, user_data)
+            }
+            // A GET_DONE stands for the REPLY.
+            Operation::Get { reply, address, len } => {
+                (Call::Reply, address, len, cookie.is_none().then_some(reply), 0)
+            }
+            // We never ask for a REPLY that is too large to be immediate.
+            Operation::Ack { .. } | Operation::Reply { .. } => {
+                return Err(ProtocolError::Type.into());
+            }
+        };
+        let plain = Transfer::new(call, header.from, address, len.min(limit));
+        let transfer = Transfer { peer_pid: header.from_pid, answer, user_data, cookie, ..plain };
+        Ok(Sequel::Offer(self.add(transfer)?))
+    }
+
+    /// Concludes the transfer that an ACK or a REPLY names. One that came too late is ignored.
+    fn answer(
+        &mut self,
+        call: Call,
+        handle: Handle,
+        status: Result<u32, Errno>,
+        len: u32,
+        payload: &[u8],
+    ) -> Result<Sequel, Reason> {
+        self.connection.credits.owe();
+        // From Lustre, the bytes that hold an `errno` mean nothing.
+        let status = if self.connection.extended { status } else { Ok(len) };
+        let Handle([_, cookie]) = handle;
+        let found = self.shared.by_cookie(Cookie(cookie)).filter(|(_, t)| {
+            (t.call, t.peer, t.answer) == (call, self.connection.node.nid, Some(handle))
+                && t.outcome.is_none()
+                && t.stage != Stage::Finished
+        });
+        let Some((ix, _)) = found else { return Ok(Sequel::Nothing) };
+        let transfer = self.transfer(ix)?;
+        transfer.conclude(outcome(status, transfer.len)?);
+        if let Memory::Held(buffer) = &mut transfer.memory {
+            transfer.layout.scatter(buffer, payload);
+        }
+        Ok(Sequel::Answered(ix))
+    }
+
+    /// Leaves the buffer of a message with the transfer that needs it.
+    pub(super) fn keep(&mut self, ix: Ix, message: S::Buf) {
+        match self.shared.transfers.get_mut(ix) {
+            Some(transfer) => {
+                transfer.message = Some(message);
+                more(&mut self.connection.load.held);
+            }
+            None => self.shared.spares.put(message),
+        }
+    }
+
+    /// Hands a peer's request to the application, unless it is a ping.
+    pub(super) fn offer(&mut self, ix: Ix, now: Instant) {
+        self.start(ix, Stage::Offered, now);
+        let Shared { transfers, .. } = &mut *self.shared;
+        if let Some(transfer) = transfers.get_mut(ix)
+            && (transfer.call, transfer.address) == (Call::Reply, Address::PING)
+        {
+            (transfer.memory, transfer.layout) = (Memory::Ping, Layout::first(Ping::LEN));
+            transfer.len = transfer.len.min(Ping::LEN);
+            self.serve(ix);
+        }
+    }
+}

@@ -1,0 +1,315 @@
+//! What a connection posts: receives, messages, READs and WRITEs.
+
+use super::bulk::{Layout, span};
+use super::connection::{Connection, Link, Tag, more, receives_for, sends_for};
+use super::lane::Lane;
+use super::memory::Memory;
+use super::rows::Spares;
+use super::transfer::{Stage, descriptor_in};
+use super::{Call, Errno, MAX_IMMEDIATE, Ping, pair};
+use crate::backend::MAX_INLINE;
+use crate::op::{Kind, Recv};
+use crate::soft::Ix;
+use crate::state::{Rts, Takes};
+use crate::storage::Storage;
+use crate::transport::Carries;
+use crate::wire::lnet::{Body, Descriptor, Handle, Header, Message, Operation, Order, PID};
+use crate::{
+    Access, Backend, Error, Inline, Instant, Limit, Nic, Piece, Qp, Rc, Refused, Remote, Table,
+    Work,
+};
+
+const MAX_NOOPS: u16 = 2;
+/// Every connection has its share of the buffers, so this does not happen.
+const NO_BUFFER: Error = Error::TableFull(Table::Messages);
+
+fn qp(link: &Link) -> Result<&Qp<Rc, Rts>, Error> {
+    if let Link::Up(conn) = link { Ok(conn.qp()) } else { Err(Error::WrongState) }
+}
+
+/// Posts `work`. A refusal has its buffer, if it had one.
+fn post<B: Backend, T: Takes<K>, K: Kind>(
+    nic: &mut Nic<B>,
+    qp: &Qp<Rc, T>,
+    work: Work<K, B::Buf>,
+    tag: Tag,
+) -> Result<(), Refused<Option<B::Buf>>>
+where
+    Rc: Carries<K>,
+{
+    let posted = nic.post(qp, work.tag(tag.pack()));
+    posted.map_err(|refused| refused.map(|work| work.into_buffers().next()))
+}
+
+/// Posts receives until `count` reaches `wanted`.
+pub(super) fn post_receives<S: Storage, B: Backend<Buf = S::Buf>>(
+    (nic, qp): (&mut Nic<B>, &Qp<Rc, impl Takes<Recv>>),
+    (connection, spares): (Ix, &mut Spares<S>),
+    count: &mut u16,
+    wanted: u16,
+) -> Result<(), Error> {
+    while *count < wanted {
+        let work = Work::recv(spares.take().ok_or(NO_BUFFER)?);
+        post(nic, qp, work, Tag { connection, transfer: None }).map_err(|refused| {
+            spares.put(refused.back);
+            refused.why
+        })?;
+        more(count);
+    }
+    Ok(())
+}
+
+/// A lane, with the NIC to post on.
+pub(super) struct Sender<'a, S: Storage, B> {
+    pub(super) lane: Lane<'a, S>,
+    pub(super) nic: &'a mut Nic<B>,
+    pub(super) now: Instant,
+}
+
+impl<S: Storage, B: Backend<Buf = S::Buf>> Sender<'_, S, B> {
+    /// Posts all that the connection can. A refusal by the NIC must end it.
+    pub(super) fn run(&mut self) -> Result<(), Error> {
+        while let Some(ix) = self.lane.connection.backlog.first()
+            && self.lane.connection.credits.open()
+        {
+            self.lane.transfer(ix)?.counted = true;
+            self.lane.start(ix, Stage::Starting, self.now);
+        }
+        while self.has_room() && self.step()? {}
+
+        self.replenish()?;
+        let Connection { credits, load, last_sent, .. } = &*self.lane.connection;
+        let idle =
+            load.sends == 0 && last_sent.plus(self.lane.shared.config.keep_alive) <= self.now;
+        if (credits.are_due() || idle) && load.noops < MAX_NOOPS && self.has_room() {
+            self.send(None, Body::Noop)?;
+            more(&mut self.lane.connection.load.noops);
+        }
+        Ok(())
+    }
+
+    fn has_room(&self) -> bool {
+        let Connection { load, credits, .. } = &*self.lane.connection;
+        load.sends < sends_for(credits.depth())
+    }
+
+    /// Moves one transfer on, and says whether any could.
+    fn step(&mut self) -> Result<bool, Error> {
+        let Connection { free, credited, credits, load, .. } = &*self.lane.connection;
+        let has_buffer = load.staged < credits.depth().into();
+        let credited = credited.first().filter(|_| credits.can_send());
+        for ix in free.first().into_iter().chain(credited) {
+            let stage = match self.lane.transfer(ix)?.stage {
+                Stage::Moving => self.move_bytes(ix)?,
+                Stage::Closing => self.close(ix)?,
+                Stage::Granting if has_buffer => self.grant(ix)?,
+                Stage::Starting if has_buffer => self.request(ix)?,
+                Stage::Answering if has_buffer => self.answer(ix)?,
+                _ => continue,
+            };
+            self.lane.enter(ix, stage);
+            return Ok(true);
+        }
+        Ok(false)
+    }
+
+    fn request(&mut self, ix: Ix) -> Result<Stage, Error> {
+        let cookie = self.lane.shared.cookie(ix);
+        let handle = Handle([self.lane.shared.config.incarnation.get(), cookie.0]);
+        let is_pulled = self.lane.connection.is_pulled;
+        let transfer = self.lane.transfer(ix)?;
+        let (address, user_data, len) = (transfer.address, transfer.user_data, transfer.len);
+        let (is_put, is_small) = (transfer.call == Call::Put, len <= MAX_IMMEDIATE);
+        // Only now is there a handle, so nothing can be answered before it has been asked.
+        transfer.answer = (transfer.acknowledged && (is_put || is_small)).then_some(handle);
+        let operation = match is_put {
+            true => Operation::Put { ack: transfer.answer, address, user_data, len },
+            false => Operation::Get { reply: handle, address, len },
+        };
+        // A grant is of a whole buffer, so the peer could read what lies outside a part.
+        let is_whole = matches!(&transfer.memory, Memory::Held(all) if transfer.layout.covers(all));
+        let after_sending = transfer.after_sending();
+        let header = self.header(ix, operation)?;
+
+        let mut room = [0; Layout::DESCRIPTOR_LEN];
+        let (body, stage) = if is_small {
+            (Body::Immediate { header, payload: &[] }, after_sending)
+        } else if is_put {
+            let source =
+                (is_pulled && is_whole).then(|| self.describe(ix, Access::READ, &mut room));
+            let source = source.and_then(Result::ok);
+            (Body::PutReq { header, cookie, source }, Stage::AwaitingSink)
+        } else {
+            match self.describe(ix, Access::WRITE, &mut room) {
+                Ok(sink) => (Body::GetReq { header, cookie, sink }, Stage::AwaitingDone),
+                Err(why) => return self.give_up(ix, why, Stage::Ending),
+            }
+        };
+        self.send(Some(ix), body).map(|()| stage)
+    }
+
+    fn grant(&mut self, ix: Ix) -> Result<Stage, Error> {
+        let cookie = self.lane.transfer(ix)?.cookie.ok_or(Error::WrongState)?;
+        let (sink_cookie, mut room) = (self.lane.shared.cookie(ix), [0; Layout::DESCRIPTOR_LEN]);
+        match self.describe(ix, Access::WRITE, &mut room) {
+            Ok(sink) => self.send(Some(ix), Body::PutAck { cookie, sink_cookie, sink })?,
+            Err(why) => return self.give_up(ix, why, Stage::Closing),
+        }
+        Ok(Stage::AwaitingDone)
+    }
+
+    /// Grants a transfer's memory to the peer, and describes it.
+    fn describe<'r>(
+        &mut self,
+        ix: Ix,
+        access: Access,
+        room: &'r mut [u8],
+    ) -> Result<Descriptor<'r>, Error> {
+        let Connection { link, pd, max_fragments, .. } = &*self.lane.connection;
+        let transfer = self.lane.shared.transfers.get_mut(ix).ok_or(Error::Unknown)?;
+        let (layout, len) = (transfer.layout, transfer.len);
+        Limit::Fragments.check(layout.fragments(0, len).count(), *max_fragments)?;
+        let Remote { address, rkey } = transfer.memory.open(self.nic, (qp(link)?, pd), access)?;
+        Descriptor::new(rkey, layout.fragments(address, len), room).map_err(|_| Error::OutOfBounds)
+    }
+
+    fn give_up(&mut self, ix: Ix, why: Error, next: Stage) -> Result<Stage, Error> {
+        self.lane.transfer(ix)?.give_up(why);
+        Ok(next)
+    }
+
+    /// Posts as many of a transfer's READs or WRITEs as the send queue has room for.
+    fn move_bytes(&mut self, ix: Ix) -> Result<Stage, Error> {
+        let Lane { ix: lane, connection, shared } = &mut self.lane;
+        let Connection { link, pd, load, credits, .. } = &mut **connection;
+        let (qp, tag) = (qp(link)?, Tag { connection: *lane, transfer: Some(ix) });
+        let t = shared.transfers.get_mut(ix).ok_or(Error::Unknown)?;
+        let remote = descriptor_in(&t.message).ok_or(Error::WrongState)?;
+        let pulls = t.call == Call::Accept;
+
+        // Our side is the source of each pair, whichever way the bytes go.
+        let (layout, len) = (t.layout, t.len);
+        let pairs = || pair(layout.fragments(0, len), remote.fragments());
+        let is_ping = matches!(t.memory, Memory::Ping);
+        if !is_ping
+            && pairs().nth(1).is_some()
+            && let Err(why) = t.memory.share(self.nic, pd)
+        {
+            t.give_up(why);
+            return Ok(Stage::Closing);
+        }
+        let room = sends_for(credits.depth()).saturating_sub(load.sends);
+        for pair in pairs().offsets(t.moved.into(), t.moved.into()).take(room.into()) {
+            let there = Remote { address: pair.sink, rkey: remote.rkey() };
+            let posted = if is_ping {
+                let ping = Ping::of(shared.config.nid());
+                let bytes = ping.get(span(pair.source, pair.len)).and_then(Inline::copy);
+                post(self.nic, qp, Work::write(bytes.ok_or(Error::OutOfBounds)?, there), tag)
+            } else if pulls {
+                post(self.nic, qp, Work::read(t.memory.piece(pair), there), tag)
+            } else {
+                post(self.nic, qp, Work::write(t.memory.piece(pair), there), tag)
+            };
+            if let Err(Refused { why, back }) = posted {
+                t.memory.restore(back);
+                return Err(why);
+            }
+            t.moved = t.moved.saturating_add(pair.len);
+            more(&mut t.posted);
+            more(&mut load.sends);
+        }
+        // A SEND stays behind a WRITE, but can overtake a READ's answer.
+        Ok(match (t.moved < t.len, pulls) {
+            (true, _) => Stage::Moving,
+            (false, true) => Stage::Reading,
+            (false, false) => Stage::Closing,
+        })
+    }
+
+    fn close(&mut self, ix: Ix) -> Result<Stage, Error> {
+        let extended = self.lane.connection.extended;
+        let transfer = self.lane.transfer(ix)?;
+        let cookie = transfer.cookie.ok_or(Error::WrongState)?;
+        let status = transfer.errno.map_or(Ok(transfer.len), Err);
+        let (body, stage) = match (transfer.call, status) {
+            (Call::Put, _) => (Body::PutDone { cookie, status }, transfer.after_sending()),
+            (Call::Accept, Ok(0)) => (Body::PutNak { cookie, status }, transfer.after_serving()),
+            // Lustre takes any error for a fault of the path, and no match for no bytes.
+            (Call::Accept, Err(Errno::NO_MATCH)) if !extended => {
+                (Body::PutNak { cookie, status: Ok(0) }, Stage::Ending)
+            }
+            (Call::Accept, Err(_)) => (Body::PutNak { cookie, status }, Stage::Ending),
+            _ => (Body::GetDone { cookie, status }, Stage::Ending),
+        };
+        if let (Call::Accept, Ok(len)) = (transfer.call, status) {
+            transfer.conclude(Ok(len));
+        }
+        self.send(Some(ix), body).map(|()| stage)
+    }
+
+    fn answer(&mut self, ix: Ix) -> Result<Stage, Error> {
+        let transfer = self.lane.transfer(ix)?;
+        let handle = transfer.answer.ok_or(Error::WrongState)?;
+        let (len, errno, match_bits) = (transfer.len, transfer.errno, transfer.address.match_bits);
+        let operation = match transfer.call {
+            Call::Accept => Operation::Ack { handle, match_bits, len, errno },
+            _ => Operation::Reply { handle, len, errno },
+        };
+        let header = self.header(ix, operation)?;
+        self.send(Some(ix), Body::Immediate { header, payload: &[] }).map(|()| Stage::Ending)
+    }
+
+    fn header(&mut self, ix: Ix, operation: Operation) -> Result<Header, Error> {
+        let (from, transfer) = (self.lane.shared.config.nid(), self.lane.transfer(ix)?);
+        Ok(Header { to: transfer.peer, from, to_pid: transfer.peer_pid, from_pid: PID, operation })
+    }
+
+    /// Posts the receives that have been freed. No credit may go back before that.
+    fn replenish(&mut self) -> Result<(), Error> {
+        let Lane { ix, connection, shared } = &mut self.lane;
+        let Connection { link, load, credits, .. } = &mut **connection;
+        let wanted = receives_for(credits.depth()).saturating_sub(load.held);
+        post_receives((self.nic, qp(link)?), (*ix, &mut shared.spares), &mut load.receives, wanted)
+    }
+
+    /// Sends a message with the credits that are owed. An immediate one takes its transfer's bytes.
+    fn send(&mut self, owner: Option<Ix>, body: Body<'_>) -> Result<(), Error> {
+        self.replenish()?;
+        let Lane { ix, connection, shared } = &mut self.lane;
+        let Connection { link, load, credits, node, last_sent, .. } = &mut **connection;
+        let (from, credits) = (shared.config.node(), credits.sending(body.costs_credit()));
+        let message = Message { order: Order::Little, credits, from, to: *node, body };
+        let (qp, transfer) = (qp(link)?, owner.and_then(|ix| shared.transfers.get_mut(ix)));
+
+        let mut small = [0; MAX_INLINE];
+        let inline = message.emit(&mut small).and_then(|len| Inline::copy(small.get(..len)?));
+        let work = if let Some(inline) = inline {
+            Work::send(inline)
+        } else {
+            let mut buffer = shared.spares.take().ok_or(NO_BUFFER)?;
+            // Every message fits, and an impossible length would be refused below.
+            let len = message.emit(&mut buffer).unwrap_or(usize::MAX);
+            if let (Body::Immediate { .. }, Some(transfer)) = (body, &transfer)
+                && let Some(payload) = buffer.get_mut(Message::PAYLOAD_AT..len)
+            {
+                match &transfer.memory {
+                    Memory::Held(source) => transfer.layout.gather(source, payload),
+                    Memory::Ping => transfer.layout.gather(&Ping::of(from.nid), payload),
+                    Memory::Absent | Memory::Granted(_) => {}
+                }
+            }
+            Work::send(Piece::part(buffer, ..len))
+        };
+        post(self.nic, qp, work, Tag { connection: *ix, transfer: owner }).map_err(|refused| {
+            shared.spares.put(refused.back);
+            refused.why
+        })?;
+        *last_sent = self.now;
+        load.staged = load.staged.saturating_add(inline.is_none().into());
+        more(&mut load.sends);
+        if let Some(transfer) = transfer {
+            more(&mut transfer.posted);
+        }
+        Ok(())
+    }
+}
