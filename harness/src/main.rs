@@ -30,6 +30,9 @@ enum Command {
     /// Measure throughput or latency
     #[command(subcommand)]
     Perf(perf::Args),
+    /// Move files by bulk PUT and GET, as Lustre's LNet does
+    #[command(subcommand)]
+    Lnet(command::lnet::Args),
     /// Explain a packet capture
     Decode(decode::Args),
     /// List the verbs devices, with their ports and GIDs
@@ -44,6 +47,7 @@ fn run(Cli { command, options }: Cli) -> anyhow::Result<()> {
         Command::Rping(args) => rping::run(&options, &args),
         Command::Pingpong(args) => pingpong::run(&options, &args),
         Command::Perf(args) => perf::run(&options, &args),
+        Command::Lnet(args) => command::lnet::run(&options, &args),
         Command::Decode(args) => decode::run(&args, options.json),
         Command::Devices => command::verbs::devices(&options),
         Command::Conformance(args) => command::conformance::run(&options, &args),

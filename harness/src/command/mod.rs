@@ -2,6 +2,7 @@
 
 pub(crate) mod conformance;
 pub(crate) mod demo;
+pub(crate) mod lnet;
 pub(crate) mod perf;
 pub(crate) mod pingpong;
 pub(crate) mod rping;

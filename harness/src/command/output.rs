@@ -23,8 +23,17 @@ pub(crate) fn progress(total: Option<u64>, unit: &str) -> Result<ProgressBar> {
         Some(total) => (ProgressBar::new(total), format!("{{wide_bar}} {{pos}}/{{len}} {unit}")),
         None => (ProgressBar::no_length(), format!("{{spinner}} {{pos}} {unit}")),
     };
+    styled(bar, &template)
+}
+
+/// A bar over `total` bytes, with their rate. Only a terminal shows it.
+pub(crate) fn byte_progress(total: u64) -> Result<ProgressBar> {
+    styled(ProgressBar::new(total), "{wide_bar} {bytes}/{total_bytes}, {bytes_per_sec}, {eta} left")
+}
+
+fn styled(bar: ProgressBar, template: &str) -> Result<ProgressBar> {
     Ok(bar
-        .with_style(ProgressStyle::with_template(&template)?)
+        .with_style(ProgressStyle::with_template(template)?)
         .with_finish(ProgressFinish::AndClear))
 }
 

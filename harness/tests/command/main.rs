@@ -5,6 +5,7 @@ mod demo;
 mod examples;
 mod failures;
 mod iwarp;
+mod lnet;
 mod perf;
 mod pingpong;
 mod rping;

@@ -1,0 +1,204 @@
+//! `keyway lnet put`, `get` and `ping`.
+
+use std::fs::{self, File};
+use std::net::Ipv4Addr;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::time::Instant;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use atomic_write_file::AtomicWriteFile;
+use keyway::Refused;
+use keyway::lnet::{Address, Done, Errno, Event, Failure, MAX_IMMEDIATE, Peer, Ping, Put, Step};
+use keyway::state::Up;
+use keyway_platform::{Buf, Host};
+use serde_json::json;
+
+use super::node::Node;
+use super::{BLOCK, BLOCKS, FILES, Server, block};
+use crate::command::backend::Program;
+use crate::command::device::Device;
+use crate::command::endpoint::Endpoint;
+use crate::command::{Options, output};
+
+/// The blocks in flight, which is Lustre's queue depth.
+const PIPELINE: u32 = 8;
+
+/// What a client is to do. Its file is opened first, so that a mistake costs no connection.
+pub(super) enum Errand<'a> {
+    Put { name: u64, path: &'a Path, file: File },
+    Get { name: u64, path: &'a Path, file: AtomicWriteFile },
+    Ping,
+}
+
+impl<'a> Errand<'a> {
+    pub(super) fn put(name: u64, path: &'a Path) -> Result<Self> {
+        check_plain(path)?;
+        let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+        Ok(Self::Put { name, path, file })
+    }
+
+    pub(super) fn get(name: u64, path: &'a Path) -> Result<Self> {
+        check_plain(path)?;
+        let file = AtomicWriteFile::open(path);
+        Ok(Self::Get { name, path, file: file.with_context(|| cannot_write(path))? })
+    }
+}
+
+/// A pipe has no size to send, and a device must not be replaced by a file.
+fn check_plain(path: &Path) -> Result<()> {
+    let is_plain = fs::metadata(path).ok().is_none_or(|found| found.is_file());
+    ensure!(is_plain, "{} is not a plain file; name one that is", path.display());
+    Ok(())
+}
+
+fn cannot_write(path: &Path) -> String {
+    format!("cannot write {}", path.display())
+}
+
+pub(super) struct Client<'a> {
+    pub(super) options: &'a Options,
+    pub(super) server: &'a Server,
+    pub(super) own: Ipv4Addr,
+    pub(super) errand: Errand<'a>,
+}
+
+impl Program for Client<'_> {
+    fn run<H: Device>(self, endpoint: &mut Endpoint<H>) -> Result<()> {
+        let Self { options, server, own, errand } = self;
+        let mut node = Node::new(endpoint, own, server, 1)?;
+        let started = Instant::now();
+        let size = Session::open(&mut node, server).and_then(|mut session| match &errand {
+            Errand::Put { name, path, file } => {
+                session.put(*name, file).with_context(|| format!("cannot put {}", path.display()))
+            }
+            Errand::Get { name, file, .. } => {
+                session.get(*name, file).with_context(|| format!("cannot get {name}"))
+            }
+            Errand::Ping => session.ping(options).context("cannot ping").map(|()| 0),
+        });
+        let seconds = started.elapsed().as_secs_f64();
+        let size = node.hang_up(size)?;
+        let (verb, name) = match errand {
+            Errand::Put { name, .. } => ("put", name),
+            Errand::Get { name, path, file } => {
+                file.commit().with_context(|| cannot_write(path))?;
+                ("got", name)
+            }
+            Errand::Ping => return Ok(()),
+        };
+        let rate = size as f64 * 8e-9 / seconds;
+        options.report(
+            format_args!("{verb} {name}: {size} bytes in {seconds:.3} s, {rate:.2} Gb/s"),
+            json!({ "match": name, "bytes": size, "seconds": seconds, "gbit_per_s": rate }),
+        )
+    }
+}
+
+struct Session<'n, 'e, H: Host> {
+    node: &'n mut Node<'e, H>,
+    peer: Peer<Up>,
+}
+
+impl<'n, 'e, H: Host> Session<'n, 'e, H> {
+    fn open(node: &'n mut Node<'e, H>, server: &Server) -> Result<Self> {
+        let mut pending = node.lnet.connect(server.socket())?;
+        loop {
+            pending = match node.lnet.advance(pending) {
+                Step::Wait(pending) => pending,
+                Step::Up(peer) => return Ok(Self { node, peer }),
+                Step::Down(reason) => bail!("cannot connect to {}: {reason}", server.socket()),
+            };
+            drop(node.next()?);
+        }
+    }
+
+    /// The next transfer to end, if it succeeded, and its length.
+    fn done(&mut self) -> Result<(Done<Buf<H>>, usize)> {
+        loop {
+            match self.node.next()? {
+                Event::Done(done) => return Ok(done.result.map(|len| (done, len))?),
+                Event::Down(_, reason) => return Err(Failure::Down(reason).into()),
+                Event::Put(request) => self.node.lnet.refuse(request, Errno::NO_MATCH),
+                Event::Get(request) => self.node.lnet.refuse(request, Errno::NO_MATCH),
+                _ => {}
+            }
+        }
+    }
+
+    /// Moves every block of a file, several at once.
+    fn each_block(
+        &mut self,
+        (name, size): (u64, u64),
+        mut start: impl FnMut(&mut Self, Address, u64, Buf<H>) -> Result<()>,
+        mut finish: impl FnMut(u64, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let blocks = u32::try_from(size.div_ceil(BLOCK)).context("a file is at most 4 PiB")?;
+        let (progress, mut started) = (output::byte_progress(size)?, 0);
+        for finished in 0..blocks {
+            while let Some((at, len)) =
+                block(size, started).filter(|_| started - finished < PIPELINE)
+            {
+                let buffer = self.node.buffer(len)?;
+                start(self, Address::new(BLOCKS, name).at(started), at, buffer)?;
+                started += 1;
+            }
+            let (Done { address, buffer, .. }, len) = self.done()?;
+            ensure!(len == buffer.len(), "the server cut block {} short", address.offset);
+            finish(u64::from(address.offset) * BLOCK, &buffer)?;
+            progress.inc(len as u64);
+            self.node.recycle(buffer);
+        }
+        Ok(())
+    }
+
+    fn put(&mut self, name: u64, file: &File) -> Result<u64> {
+        let size = file.metadata()?.len();
+        let put = |this: &mut Self, address, buffer| {
+            let put = Put::to(address).user_data(size);
+            anyhow::Ok(this.node.lnet.put(&this.peer, put, buffer).map_err(Refused::give_up)?)
+        };
+        let start = |this: &mut Self, address, at, mut buffer: Buf<H>| {
+            file.read_exact_at(&mut buffer, at).context("it has shrunk, or cannot be read")?;
+            put(this, address, buffer)
+        };
+        self.each_block((name, size), start, |_, _| Ok(()))?;
+        let nothing = self.node.buffer(0)?;
+        put(self, Address::new(FILES, name), nothing)?;
+        self.done().map(|_| size)
+    }
+
+    fn get(&mut self, name: u64, file: &File) -> Result<u64> {
+        // Too large to be immediate, so that even a server without the extensions can say no.
+        let size = self.fetch(Address::new(FILES, name), MAX_IMMEDIATE as usize + 1)?;
+        let size = size.try_into().map_err(|_| anyhow!("the server's answer is not a size"))?;
+        let size = u64::from_le_bytes(size);
+        let start = |this: &mut Self, address, _, buffer| this.ask(address, buffer);
+        let finish = |at, bytes: &[u8]| file.write_all_at(bytes, at).context("cannot write it");
+        self.each_block((name, size), start, finish).map(|()| size)
+    }
+
+    fn ping(&mut self, options: &Options) -> Result<()> {
+        let started = Instant::now();
+        let answer = self.fetch(Address::PING, MAX_IMMEDIATE as usize)?;
+        let (ping, micros) = (Ping::parse(&answer)?, started.elapsed().as_secs_f64() * 1e6);
+        ping.interfaces().try_for_each(|interface| {
+            let (pid, nid, up) = (ping.pid(), interface.nid.to_string(), interface.up);
+            options.report(
+                format_args!("{pid}-{nid}{}", if up { "" } else { " (down)" }),
+                json!({ "pid": pid, "nid": nid, "up": up, "round_trip_us": micros }),
+            )
+        })
+    }
+
+    fn ask(&mut self, address: Address, sink: Buf<H>) -> Result<()> {
+        Ok(self.node.lnet.get(&self.peer, address, sink).map_err(Refused::give_up)?)
+    }
+
+    /// GETs up to `room` bytes, and waits for them.
+    fn fetch(&mut self, address: Address, room: usize) -> Result<Vec<u8>> {
+        let sink = self.node.buffer(room)?;
+        self.ask(address, sink)?;
+        self.done().map(|(done, len)| done.buffer[..len].to_vec())
+    }
+}
