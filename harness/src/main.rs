@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use keyway_harness::decode;
 
-use command::{Options, Usage, demo, perf, pingpong, rping};
+use command::{Options, Usage, demo, perf, pingpong, rping, sim};
 
 /// RDMA without RDMA hardware: try it, test it against stock peers, and measure it.
 #[derive(Parser)]
@@ -33,6 +33,9 @@ enum Command {
     /// Move files by bulk PUT and GET, as Lustre's LNet does
     #[command(subcommand)]
     Lnet(command::lnet::Args),
+    /// Run the engine in a simulated network
+    #[command(subcommand)]
+    Sim(sim::Args),
     /// Explain a packet capture
     Decode(decode::Args),
     /// List the verbs devices, with their ports and GIDs
@@ -48,6 +51,7 @@ fn run(Cli { command, options }: Cli) -> anyhow::Result<()> {
         Command::Pingpong(args) => pingpong::run(&options, &args),
         Command::Perf(args) => perf::run(&options, &args),
         Command::Lnet(args) => command::lnet::run(&options, &args),
+        Command::Sim(args) => sim::run(&options, &args),
         Command::Decode(args) => decode::run(&args, options.json),
         Command::Devices => command::verbs::devices(&options),
         Command::Conformance(args) => command::conformance::run(&options, &args),

@@ -6,7 +6,8 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use keyway::InfiniBand;
 use keyway::roce::Capacity;
-use keyway_platform::{EngineHost, EthernetLink, Link, Recorder, UdpLink, UdpOptions};
+use keyway::roce::congestion::{Dcqcn, Rate, Settings};
+use keyway_platform::{EngineHost, EthernetLink, Host, Link, Recorder, UdpLink, UdpOptions};
 
 use super::device::Device;
 use super::endpoint::Endpoint;
@@ -103,6 +104,10 @@ pub(crate) fn run_infiniband(
 fn engine_on<L: Link>(link: L, options: &Options, needs: &Needs) -> Result<EngineHost<L>> {
     let mut host = EngineHost::with_capacity(link, &needs.capacity())?;
     host.set_busy_poll(needs.busy_poll);
+    if let Some(line_rate) = options.dcqcn.map(Rate::from_mbit_per_s) {
+        let control = Box::leak(Box::new(Dcqcn::new(line_rate)));
+        host.nic().set_congestion(Settings::with_control(control));
+    }
     if let Some(path) = &options.pcap {
         host.record(Recorder::create(path)?);
     }

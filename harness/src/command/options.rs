@@ -20,6 +20,9 @@ pub(crate) struct Options {
     /// What carries the packets of the roce backend: udp, tap:NAME or packet:IFACE
     #[arg(long, global = true, default_value = "udp")]
     pub(crate) link: LinkName,
+    /// Slow down when the network reports congestion, from this link speed in Mb/s
+    #[arg(long, global = true, value_name = "MBIT", value_parser = clap::value_parser!(u32).range(1..=4_000_000))]
+    pub(crate) dcqcn: Option<u32>,
     /// Record what is sent and received, for Wireshark
     #[arg(long, global = true, value_name = "FILE")]
     pub(crate) pcap: Option<PathBuf>,
@@ -74,6 +77,12 @@ impl fmt::Display for Usage {
 }
 
 impl std::error::Error for Usage {}
+
+/// Parses a share of packets.
+pub(crate) fn share(text: &str) -> Result<f64, &'static str> {
+    let share = text.parse().ok().filter(|share| (0.0..=1.0).contains(share));
+    share.ok_or("it must be from 0 to 1, such as 0.05")
+}
 
 /// Parses the address of one host.
 pub(crate) fn host_address(text: &str) -> Result<IpAddr, &'static str> {

@@ -32,6 +32,7 @@
 
 mod faults;
 mod frame;
+pub mod incast;
 mod network;
 mod wires;
 

@@ -26,7 +26,7 @@ impl<T, S> Qp<T, S> {
         Self { id: QpId(handle), is: PhantomData }
     }
 
-    pub(super) const fn handle(&self) -> Handle {
+    pub(crate) const fn handle(&self) -> Handle {
         self.id.0
     }
 }

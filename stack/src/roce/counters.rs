@@ -53,7 +53,7 @@ drop_reasons! {
     StaleResponse: "it answers nothing that is outstanding",
     ResponseGap: "an earlier READ or atomic response is missing",
     BadResponse: "it does not fit the request that it answers",
-    CongestionIgnored: "congestion notifications are not acted on",
+    CongestionIgnored: "it reports congestion, and there is no rate control to act on that",
     NoListener: "nothing listens on its port",
     NoRoom: "the table of connections or of handshakes is full",
     UnacceptableRequest: "it asks for a transport, path or MTU that is not served",
@@ -89,6 +89,12 @@ pub struct Counters {
     pub losses_noticed: u64,
     /// Waits for a peer that had no receive posted.
     pub rnr_waits: u64,
+    /// Congestion notifications sent.
+    #[cfg(feature = "congestion")]
+    pub notifications_sent: u64,
+    /// Congestion notifications acted on.
+    #[cfg(feature = "congestion")]
+    pub notifications_obeyed: u64,
     drops: [u32; DropReason::ALL.len()],
 }
 

@@ -36,6 +36,8 @@ impl<S: Storage, R: Rng> Engine<S, R> {
             device,
             schedule: Schedule::new(tables.schedule),
             replies: tables.replies,
+            #[cfg(feature = "congestion")]
+            congestion: Default::default(),
             max_resources: u8::try_from(rows_per_qp).unwrap_or(0),
         };
         let cm = Cm::new(
@@ -131,7 +133,7 @@ impl<S: Storage, R: Rng> Nic<Engine<S, R>> {
 
     /// Runs the timers, then builds the next packet at the front of `buffer`, if there is one.
     ///
-    /// Call it until it returns `None`, or the link is full. Queue pairs take turns, a packet each.
+    /// Call it until it returns `None`, or the link is full. Queue pairs take turns.
     /// The only error is a buffer shorter than [`Config::max_packet_len`].
     #[inline]
     pub fn transmit<'b>(

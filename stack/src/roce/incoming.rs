@@ -23,6 +23,8 @@ pub enum Integrity {
 pub(super) struct Verified<'a> {
     packet: Packet<'a>,
     pub(super) source: IpAddr,
+    #[cfg(feature = "congestion")]
+    pub(super) traffic_class: u8,
 }
 
 impl<'a> Verified<'a> {
@@ -51,7 +53,12 @@ impl<'a> Verified<'a> {
         if !Bth::is_default_partition(packet.bth.pkey.get()) {
             return Err(DropReason::WrongPartition);
         }
-        Ok(Self { packet, source: envelope.source })
+        Ok(Self {
+            packet,
+            source: envelope.source,
+            #[cfg(feature = "congestion")]
+            traffic_class: envelope.traffic_class,
+        })
     }
 }
 

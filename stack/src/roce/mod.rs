@@ -39,6 +39,8 @@
 mod backend;
 mod cm;
 mod config;
+#[cfg(feature = "congestion")]
+pub mod congestion;
 pub(crate) mod counters;
 mod engine;
 mod incoming;

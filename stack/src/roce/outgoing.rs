@@ -62,6 +62,13 @@ impl<'a> Draft<'a> {
         Self { buffer, len: 0 }
     }
 
+    /// The bytes of the packet written.
+    #[cfg(feature = "congestion")]
+    #[inline]
+    pub(super) const fn len(&self) -> usize {
+        self.len
+    }
+
     /// Writes the headers, over any earlier attempt, and returns the place of the payload.
     pub(super) fn write(&mut self, header: &Header, payload_len: u32) -> Option<&mut [u8]> {
         let emitted = header.emit(payload_len as usize, self.buffer)?;

@@ -19,11 +19,35 @@ use crate::storage::Storage;
 use crate::wire::roce::{self, RnrCode};
 use crate::{Depths, Error, Instant, Limit, Marking, Mtu, Path, Psn, Qpn, Recovery, Terms};
 
+/// What a queue pair's rate allows in this turn.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Pace {
+    Free,
+    /// A packet, with no telling when the next may follow.
+    #[cfg(feature = "congestion")]
+    Slow,
+    /// Only an acknowledgement.
+    #[cfg(feature = "congestion")]
+    Held,
+}
+
+impl Pace {
+    #[inline]
+    pub(super) const fn allows_data(self) -> bool {
+        #[cfg(feature = "congestion")]
+        if let Self::Held = self {
+            return false;
+        }
+        true
+    }
+}
+
 /// What a transport works with.
 pub(super) struct Context<'a, S: Storage> {
     pub(super) now: Instant,
     pub(super) mtu: Mtu,
     pub(super) peer_qpn: Qpn,
+    pub(super) pace: Pace,
     pub(super) queues: Queues<'a, S>,
     pub(super) replies: &'a mut [Reply],
     pub(super) counters: &'a mut Counters,
@@ -50,6 +74,8 @@ pub(super) struct Qp {
     pub(super) route: Route,
     /// The CM has accepted and heard nothing since, so the peer's first packet stands in for its RTU.
     pub(super) is_unconfirmed: bool,
+    #[cfg(feature = "congestion")]
+    pub(super) shaper: super::congestion::Shaper,
     transport: Transport,
 }
 
@@ -85,7 +111,15 @@ impl Qp {
             peer_qpn: Qpn::new(0),
             marking: Marking::DEFAULT,
         };
-        Self { qpn, mtu, route, is_unconfirmed: false, transport }
+        Self {
+            qpn,
+            mtu,
+            route,
+            is_unconfirmed: false,
+            #[cfg(feature = "congestion")]
+            shaper: Default::default(),
+            transport,
+        }
     }
 
     pub(super) const fn service(&self) -> Service {
@@ -307,6 +341,10 @@ impl Qp {
     /// Whether [`transmit`](Self::transmit) may have something to do.
     #[inline]
     pub(super) fn has_work<S: Storage>(&self, queues: &Queues<'_, S>) -> bool {
+        #[cfg(feature = "congestion")]
+        if self.shaper.has_work() {
+            return true;
+        }
         self.rc().is_some_and(|rc| rc.responder.has_work())
             || queues.has_unsent()
             || queues.state.phase == Phase::Draining
@@ -314,10 +352,15 @@ impl Qp {
 
     #[inline]
     pub(super) fn deadline<S: Storage>(&self, queues: &Queues<'_, S>) -> Option<Instant> {
-        self.rc()?.requester.deadline().filter(|_| !queues.state.has_failed())
+        let deadline = self.rc().and_then(|rc| rc.requester.deadline());
+        #[cfg(feature = "congestion")]
+        let deadline = deadline.into_iter().chain(self.shaper.deadline()).min();
+        deadline.filter(|_| !queues.state.has_failed())
     }
 
     pub(super) fn check_timer<S: Storage>(&mut self, cx: &mut Context<'_, S>) {
+        #[cfg(feature = "congestion")]
+        self.shaper.check_timer(cx.now);
         if let Some(rc) = self.rc_mut().filter(|_| !cx.queues.state.has_failed()) {
             rc.requester.check_timer(cx);
         }
@@ -333,6 +376,9 @@ impl Qp {
         let is_datagram = match (self.service(), packet.header.service) {
             (Service::Rc, roce::Service::Rc) | (Service::Uc, roce::Service::Uc) => false,
             (Service::Ud, roce::Service::Ud) => true,
+            (service, roce::Service::Congestion) if cfg!(feature = "congestion") => {
+                service == Service::Ud
+            }
             (_, roce::Service::Congestion) => return Err(DropReason::CongestionIgnored),
             _ => return Err(DropReason::WrongTransport),
         };
@@ -375,7 +421,9 @@ impl Qp {
         cx: &mut Context<'_, S>,
         draft: &mut Draft<'_>,
     ) -> Option<Route> {
-        let may_send = cx.queues.state.phase >= Phase::Rts && !cx.queues.state.has_failed();
+        let may_send = cx.queues.state.phase >= Phase::Rts
+            && !cx.queues.state.has_failed()
+            && cx.pace.allows_data();
         match &mut self.transport {
             Transport::Rc(rc) => rc.transmit(may_send, cx, draft).map(|()| self.route),
             #[cfg(feature = "unreliable")]

@@ -206,11 +206,14 @@ impl Responder {
         cx: &mut Context<'_, S>,
         draft: &mut Draft<'_>,
     ) -> Option<()> {
-        if self.ring.may_be_due()
-            && !cx.queues.state.has_failed()
-            && self.respond(cx, draft).is_some()
-        {
-            return Some(());
+        if self.ring.may_be_due() && !cx.queues.state.has_failed() {
+            // An acknowledgement must not overtake a response that waits for the pacer.
+            if !cx.pace.allows_data() && self.ring.due(cx.replies).is_some() {
+                return None;
+            }
+            if self.respond(cx, draft).is_some() {
+                return Some(());
+            }
         }
         let (psn, syndrome) = match core::mem::replace(&mut self.owed, Owed::Nothing) {
             Owed::Nothing => return None,

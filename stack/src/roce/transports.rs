@@ -2,7 +2,7 @@
 
 use super::incoming::Verified;
 use super::outgoing::{Draft, Route};
-use super::qp::{Context, Qp};
+use super::qp::{Context, Pace, Qp};
 use super::replies::Reply;
 use super::{Config, Counters, DropReason};
 use crate::backend::{Handle, Job, Op, Transition};
@@ -54,6 +54,8 @@ pub(super) struct Transports<S: Storage> {
     /// Each queue pair has `max_resources` rows of these.
     pub(super) replies: S::Table<Reply>,
     pub(super) max_resources: u8,
+    #[cfg(feature = "congestion")]
+    pub(super) congestion: super::congestion::Settings,
 }
 
 #[inline]
@@ -75,6 +77,7 @@ impl<S: Storage> Transports<S> {
             now,
             mtu: qp.mtu,
             peer_qpn: qp.route.peer_qpn,
+            pace: Pace::Free,
             queues,
             replies,
             counters: &mut self.counters,
@@ -128,7 +131,12 @@ impl<S: Storage> Transports<S> {
         ix: Ix,
         packet: &Verified<'_>,
     ) -> Result<(), DropReason> {
+        #[cfg(feature = "congestion")]
+        let settings = self.congestion;
         let (qp, mut cx, schedule) = self.open(ix, now).ok_or(DropReason::UnknownQp)?;
+        #[cfg(feature = "congestion")]
+        let result = super::congestion::receive(qp, packet, &mut cx, &settings);
+        #[cfg(not(feature = "congestion"))]
         let result = qp.receive(packet, &mut cx);
         plan(qp, &cx.queues, schedule);
         result
@@ -154,7 +162,7 @@ impl<S: Storage> Transports<S> {
         qp.transmit(&mut cx, draft)
     }
 
-    /// Gives the current task, queue pair `ix`, its turn, and ends that turn.
+    /// Gives the current task, queue pair `ix`, a chance to send.
     #[inline]
     pub(super) fn transmit(
         &mut self,
@@ -162,17 +170,22 @@ impl<S: Storage> Transports<S> {
         ix: Ix,
         draft: &mut Draft<'_>,
     ) -> Option<Route> {
+        #[cfg(feature = "congestion")]
+        let settings = self.congestion;
         let Some((qp, mut cx, schedule)) = self.open(ix, now) else {
             self.schedule.rest();
             return None;
         };
-        let route = qp.transmit(&mut cx, draft);
-        if route.is_some() && qp.has_work(&cx.queues) {
-            schedule.rotate();
-        } else {
-            schedule.rest();
+        #[cfg(feature = "congestion")]
+        let sent = super::congestion::transmit(qp, &mut cx, draft, &settings);
+        #[cfg(not(feature = "congestion"))]
+        let sent = qp.transmit(&mut cx, draft).map(|route| (route, true));
+        match sent.filter(|_| qp.has_work(&cx.queues)) {
+            Some((_, turn_is_over)) if turn_is_over => schedule.rotate(),
+            Some(_) => {}
+            None => schedule.rest(),
         }
         Task::Qp(ix).plan(false, qp.deadline(&cx.queues), schedule);
-        route
+        sent.map(|(route, _)| route)
     }
 }

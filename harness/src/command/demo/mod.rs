@@ -20,13 +20,8 @@ const QUEUE_DEPTH: u32 = 8;
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
     /// The share of packets to drop each way, such as 0.05
-    #[arg(long, value_name = "P", default_value_t = 0.0, value_parser = share)]
+    #[arg(long, value_name = "P", default_value_t = 0.0, value_parser = super::options::share)]
     loss: f64,
-}
-
-fn share(text: &str) -> Result<f64, &'static str> {
-    let share = text.parse().ok().filter(|share| (0.0..=1.0).contains(share));
-    share.ok_or("it must be from 0 to 1, such as 0.05")
 }
 
 pub(crate) fn run(options: &Options, args: &Args) -> Result<()> {

@@ -4,7 +4,7 @@ use super::{Requester, Timer};
 use crate::backend::{Job, Op};
 use crate::roce::counters::bump;
 use crate::roce::outgoing::{Draft, Segment, reth, takes_receive};
-use crate::roce::qp::Context;
+use crate::roce::qp::{Context, Pace};
 use crate::soft::{Note, Phase, Queues};
 use crate::storage::Storage;
 use crate::wire::roce::{Header, Operation, Service};
@@ -124,7 +124,10 @@ impl Requester {
         let mut header = Header::new(Service::Rc, cx.peer_qpn, self.next, operation);
         header.solicited = solicited;
         // rxe acknowledges only when asked, so ask wherever sending may stop.
-        header.ack_request = segment.position.ends() || room == 0 || self.is_milestone(self.next);
+        header.ack_request = segment.position.ends()
+            || room == 0
+            || cx.pace != Pace::Free
+            || self.is_milestone(self.next);
         if cx.queues.read_unsent(segment.offset, draft.write(&header, segment.len)?).is_none() {
             cx.queues.fail(Failure::LocalMemory);
             return None;

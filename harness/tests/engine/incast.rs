@@ -1,0 +1,22 @@
+//! Many senders through one switch. The runs are seeded and on a virtual clock, so they repeat exactly.
+
+use keyway_harness::sim::incast::{Mode, Report, Scenario};
+
+fn run(mode: Mode, senders: u16) -> Report {
+    Scenario { senders, bytes: 16 << 20, ..Scenario::new(mode) }.run().unwrap()
+}
+
+#[test]
+fn one_sender_fills_the_link_in_every_mode() {
+    for mode in [Mode::Write, Mode::Read, Mode::Dcqcn] {
+        let report = Scenario { senders: 1, bytes: 4 << 20, ..Scenario::new(mode) }.run().unwrap();
+        assert!(report.goodput > 0.95 && report.drops == 0, "{mode:?}: {report:?}");
+    }
+}
+
+#[test]
+fn rate_control_saves_what_plain_writes_lose_to_a_full_queue() {
+    let (plain, controlled) = (run(Mode::Write, 64), run(Mode::Dcqcn, 64));
+    assert!(controlled.goodput > 1.5 * plain.goodput, "{controlled:?} against {plain:?}");
+    assert!(controlled.drops < plain.drops / 4, "{controlled:?} against {plain:?}");
+}
