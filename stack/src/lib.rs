@@ -60,6 +60,8 @@ pub mod iwarp;
 #[cfg(feature = "lnet")]
 pub mod lnet;
 mod log;
+#[cfg(feature = "rds")]
+pub mod rds;
 pub mod roce;
 mod soft;
 pub mod storage;

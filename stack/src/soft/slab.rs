@@ -120,6 +120,21 @@ impl<S: Storage, T> Slab<S, T> {
         used.filter_map(|(position, slot)| Ix::at(position).zip(slot.value()))
     }
 
+    #[cfg(feature = "rds")]
+    pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = (Ix, &mut T)> {
+        let used = self.slots.iter_mut().take(self.fresh.into()).enumerate();
+        used.filter_map(|(position, slot)| match slot {
+            Slot::Used { value, .. } => Some((Ix::at(position)?, value)),
+            _ => None,
+        })
+    }
+
+    /// Removes every value.
+    #[cfg(feature = "rds")]
+    pub(crate) fn drain(&mut self) -> impl Iterator<Item = T> {
+        (0..self.fresh.into()).filter_map(|position| self.remove(Ix::at(position)?))
+    }
+
     #[inline]
     pub(crate) fn handle(&self, ix: Ix) -> Handle {
         let index = u32::from(ix.0.get()).wrapping_sub(1);

@@ -10,6 +10,8 @@ pub mod iwarp;
 #[cfg(feature = "lnet")]
 pub mod lnet;
 mod numbers;
+#[cfg(feature = "rds")]
+pub mod rds;
 pub mod roce;
 
 pub use numbers::{Mtu, Psn, QKey, Qpn, Rkey, U24};

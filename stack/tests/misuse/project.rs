@@ -20,7 +20,7 @@ impl Project {
         let _ = fs::remove_dir_all(root.join("src"));
         fs::create_dir_all(root.join("src/bin")).unwrap();
         let manifest = format!(
-            "[package]\nname = 'misuse'\nedition = '2024'\n[workspace]\n[dependencies]\nkeyway.path = {stack:?}\n"
+            "[package]\nname = 'misuse'\nedition = '2024'\n[workspace]\n[dependencies]\nkeyway = {{ path = {stack:?}, features = ['rds'] }}\n"
         );
         fs::write(root.join("Cargo.toml"), manifest).unwrap();
         // The same versions as this build's, which are on this machine already.

@@ -1,0 +1,102 @@
+//! Versions, types of service, crossed requests and redials.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use keyway::rds::{Message, Reason, Version};
+use keyway::wire::cm;
+use keyway::{CloseReason, Instant, RejectReason};
+use keyway_harness::sim::{Faults, Verdict};
+
+use crate::raw;
+use crate::world::{A, B, PORT, World, ipv4, zeros};
+
+/// Records when each request to connect is sent.
+fn requests(world: &mut World) -> Rc<RefCell<Vec<(Instant, cm::Req)>>> {
+    let seen = Rc::<RefCell<Vec<_>>>::default();
+    let log = Rc::clone(&seen);
+    world.net.tap(move |now, frame| {
+        if let Some((_, cm::Message::Req(req))) = frame.cm() {
+            log.borrow_mut().push((now, *req));
+        }
+        Verdict::Pass
+    });
+    seen
+}
+
+#[test]
+fn any_two_versions_meet_at_the_older() {
+    let versions = [Version::V3_1, Version::V4_0, Version::V4_1];
+    for newest in versions.into_iter().flat_map(|one| versions.map(|other| [one, other])) {
+        let mut world = World::pair(1, |node, setup| setup.config.version = newest[node]);
+        world.deliver(A, b"hello");
+        let agreed = [(0, newest[A].min(newest[B]))];
+        assert_eq!([&world[A].ups, &world[B].ups], [&agreed; 2]);
+        let fell_back = newest[B] == Version::V3_1 && newest[A] != Version::V3_1;
+        assert_eq!(world[A].downs, Vec::from_iter(fell_back.then_some(Reason::Incompatible)));
+    }
+}
+
+#[test]
+fn each_type_of_service_has_a_connection_with_its_own_marking() {
+    let mut world = World::pair(1, |_, _| ());
+    let requests = requests(&mut world);
+    for tos in [0, 0xb8, 0, 0xb8] {
+        world.send(A, Message::new(zeros(1)).tos(tos));
+    }
+    world.settle();
+    let marks = |req: &cm::Req| {
+        (req.private_data[12], req.path.traffic_class, req.path.service_level.get())
+    };
+    let asked: Vec<_> = requests.borrow().iter().map(|(_, req)| marks(req)).collect();
+    assert_eq!(asked, [(0, 0, 0), (0xb8, 0xb8, 8)]);
+    assert_eq!(world[B].ups, [(0, Version::V4_1), (0xb8, Version::V4_1)]);
+}
+
+#[test]
+fn crossed_requests_end_in_one_connection() {
+    for seed in 0..40 {
+        let mut world = World::pair(seed, |_, _| ());
+        world.net.faults = if seed == 0 { Faults::NONE } else { Faults::HOSTILE };
+        world.send(A, zeros(1));
+        world.send(B, zeros(2));
+        assert_eq!((world.receive(B).len(), world.receive(A).len()), (1, 2));
+        world.settle();
+        assert_eq!((world[A].take(), world[B].take()), (None, None));
+        if seed == 0 {
+            assert_eq!(world[A].rds.counters().rejections, 1);
+            assert_eq!((world[A].ups.len(), world[B].ups.len()), (1, 1));
+        }
+    }
+}
+
+#[test]
+fn redials_back_off_to_a_second_and_succeed_when_the_peer_starts() {
+    let (mut world, host) = raw::world(|_| ());
+    let requests = requests(&mut world);
+    world.send_to(A, (ipv4(B), PORT).into(), zeros(7)).unwrap();
+    world.run_for(Duration::from_secs(20));
+
+    let times: Vec<_> = requests.borrow().iter().map(|&(time, _)| time).collect();
+    let round_trip = Duration::from_micros(50);
+    for (attempt, pair) in times.windows(2).enumerate() {
+        let ceiling = Duration::from_millis(((1u64 << attempt.min(11)) / 2).min(1000));
+        assert!(pair[1].since(pair[0]) <= ceiling + round_trip, "attempt {attempt}");
+    }
+    assert!((30..80).contains(&times.len()), "{} attempts", times.len());
+
+    world.add_on(host, crate::world::Setup::at(ipv4(B)));
+    assert_eq!(world.receive(B).len(), 7);
+}
+
+#[test]
+fn messages_fail_with_the_last_reason_when_patience_runs_out() {
+    let (mut world, _) = raw::world(|setup| setup.config.patience = Some(Duration::from_secs(3)));
+    world.send_to(A, (ipv4(B), PORT).into(), zeros(7)).unwrap();
+    let (message, result) = world.until(|world| world[A].sent.pop());
+    let reason = CloseReason::Rejected { reason: RejectReason::NO_LISTENER, depths: None };
+    assert_eq!((message.buffer.len(), result), (7, Err(Reason::Closed(reason))));
+    assert_eq!(world.net.now(), Instant::ZERO + Duration::from_secs(3));
+    assert_eq!(world[A].rds.deadline(), None);
+}

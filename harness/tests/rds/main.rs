@@ -1,0 +1,9 @@
+//! RDS between engines on the simulated network.
+
+mod bad_input;
+mod connecting;
+mod datagrams;
+mod raw;
+mod recovery;
+mod resources;
+mod world;

@@ -1,0 +1,53 @@
+//! What an endpoint is told.
+
+use core::net::IpAddr;
+use core::time::Duration;
+
+use super::Version;
+use super::rings::Sizes;
+use crate::{Dial, RnrDelay};
+
+/// An endpoint's address, and how it treats its peers.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    /// One of the NIC's addresses. For both families, open two endpoints.
+    pub address: IpAddr,
+    /// The fragments that a connection can have in flight: at least 2.
+    /// It is lowered to what the device allows.
+    pub send_ring: u16,
+    /// The fragments that a connection has receives posted for: at least 4.
+    /// It is lowered to what the device allows.
+    pub recv_ring: u16,
+    /// Whether to offer credit flow control. Without it, RNR NAKs hold a fast sender back.
+    pub credits: bool,
+    /// The newest version to speak.
+    pub version: Version,
+    /// How long a peer may be out of reach before its messages fail. `None` is for ever.
+    pub patience: Option<Duration>,
+    /// The path's timers and retries. The private data, the traffic class and the service level
+    /// are replaced.
+    pub dial: Dial<'static>,
+}
+
+impl Config {
+    /// Rings of 64 fragments, no credits, version 4.1 and endless patience.
+    pub const fn new(address: IpAddr) -> Self {
+        let mut dial = Dial::DEFAULT;
+        dial.offer.rnr_delay = RnrDelay(Duration::from_micros(320));
+        Self {
+            address,
+            send_ring: 64,
+            recv_ring: 64,
+            credits: false,
+            version: Version::V4_1,
+            patience: None,
+            dial,
+        }
+    }
+
+    /// The bytes that [`Rds::open`](super::Rds::open) needs for the rings of so many connections.
+    pub const fn memory_len(&self, connections: usize) -> usize {
+        Sizes { send: self.send_ring, recv: self.recv_ring }.bytes().saturating_mul(connections)
+    }
+}

@@ -1,0 +1,336 @@
+//! All that is kept for one peer and type of service, and when to dial, to wait and to give up.
+
+use core::mem::{Discriminant, discriminant, replace, take};
+use core::time::Duration;
+
+use super::event::count;
+use super::link::{BUSY, Connecting, Down, Draining, Link, Progress, Up, offered_credits, reject};
+use super::outbox::Queue;
+use super::shared::Turn;
+use super::tables::Map;
+use super::{Event, Peer, Reason, Version};
+use crate::log::debug;
+use crate::soft::Ix;
+use crate::storage::Storage;
+use crate::wire::rds::Hello;
+use crate::{Backend, CloseReason, Error, Instant, Request, Table};
+
+/// The longest wait before a redial, in milliseconds.
+const MAX_BACK_OFF: u32 = 1000;
+/// How long a peer that owes something may be silent before a SEND tests the connection.
+const KEEPALIVE: Duration = Duration::from_secs(1);
+/// After so many of those, a connection that can make no progress is ended.
+const MAX_KEEPALIVES: u8 = 10;
+/// How soon to post again when the NIC's other users have filled its table of requests.
+const CROWDED_RETRY: Duration = Duration::from_millis(1);
+
+/// What outlives each queue pair.
+#[derive(Default)]
+pub(super) struct Ledger {
+    pub(super) queue: Queue,
+    /// The number of the last message received.
+    pub(super) received: u64,
+    /// Whether a message was refused on account of the peer's congestion map.
+    pub(super) awaits_map: bool,
+    /// When the next keepalive is due, and how many have gone before it.
+    pub(super) silence: Option<(Instant, u8)>,
+    news: News,
+}
+
+/// The events that have not been polled.
+#[derive(Default)]
+struct News {
+    down: Option<Reason>,
+    up: Option<Version>,
+    uncongested: bool,
+}
+
+impl Ledger {
+    pub(super) fn note_new_map(&mut self) {
+        self.news.uncongested |= take(&mut self.awaits_map);
+    }
+
+    /// Whether something is wanted of the peer. A peer that wants something dials for itself.
+    const fn needs_peer(&self) -> bool {
+        !self.queue.is_empty() || self.awaits_map
+    }
+}
+
+pub(super) struct Connection {
+    pub(super) peer: Peer,
+    pub(super) link: Link,
+    pub(super) ledger: Ledger,
+    /// The state at the end of the last round.
+    last_state: Discriminant<Link>,
+    /// The peer's request, while the last queue pair drains.
+    asked: Option<(Request, Hello)>,
+    /// Whether to propose 3.1 rather than the newest version.
+    falls_back: bool,
+    /// The ceiling of the next wait before a redial, in milliseconds.
+    back_off: u32,
+    /// When to dial, or to post again.
+    retry_at: Option<Instant>,
+    /// Since when the peer has been needed and out of reach.
+    missed_since: Option<Instant>,
+    /// When the last queue pair ended, and why.
+    ended: (Instant, Reason),
+}
+
+impl Connection {
+    pub(super) fn new(peer: Peer) -> Self {
+        Self {
+            peer,
+            link: Link::default(),
+            ledger: Ledger::default(),
+            last_state: discriminant(&Link::default()),
+            asked: None,
+            falls_back: false,
+            back_off: 0,
+            retry_at: None,
+            missed_since: None,
+            ended: (Instant::ZERO, Reason::Closed(CloseReason::Unreachable)),
+        }
+    }
+
+    pub(super) const fn has_news(&self) -> bool {
+        let News { down, up, uncongested } = &self.ledger.news;
+        down.is_some() || up.is_some() || *uncongested
+    }
+
+    pub(super) fn take_news<M>(&mut self) -> Option<Event<M>> {
+        let (news, peer) = (&mut self.ledger.news, self.peer);
+        (news.down.take().map(|reason| Event::Down(peer, reason)))
+            .or_else(|| news.up.take().map(|version| Event::Up(peer, version)))
+            .or_else(|| take(&mut news.uncongested).then_some(Event::Uncongested(peer)))
+    }
+
+    /// When it went down, if nothing but its count of messages would be lost with it.
+    pub(super) fn unused_since(&self) -> Option<Instant> {
+        let is_unused = matches!(self.link, Link::Down(_)) && self.asked.is_none();
+        (is_unused && !self.ledger.needs_peer()).then_some(self.ended.0)
+    }
+
+    /// Whether every message, either way, has been acknowledged.
+    pub(super) const fn is_settled(&self) -> bool {
+        let Link::Up(up) = &self.link else { return self.ledger.queue.is_empty() };
+        self.ledger.queue.is_empty() && !up.sender.owes_ack && !up.rings.is_sending()
+    }
+
+    pub(super) fn deadline(&self, patience: Option<Duration>) -> Option<Instant> {
+        let give_up = self.missed_since.zip(patience).map(|(since, patience)| since.plus(patience));
+        let times = match &self.link {
+            Link::Down(_) => [self.retry_at.filter(|_| self.ledger.needs_peer()), give_up, None],
+            Link::Connecting(_) => [give_up, None, None],
+            Link::Up(up) => {
+                [self.retry_at, up.receiver.deadline(), self.ledger.silence.map(|(at, _)| at)]
+            }
+            Link::Draining(_) => return None,
+        };
+        times.into_iter().flatten().min()
+    }
+
+    /// Takes the peer's request in place of whatever there is, or rejects it.
+    ///
+    /// When requests cross, that of the lower address stands. Linux rejects ours in any case, and
+    /// then the random back-off decides.
+    pub(super) fn ask<S: Storage, B: Backend>(
+        &mut self,
+        (request, hello): (Request, Hello),
+        turn: &mut Turn<'_, S, B>,
+    ) {
+        let crossed = matches!(&self.link, Link::Connecting(link) if link.is_dialling());
+        let loser = if crossed && turn.shared.config.address < self.peer.address {
+            Some(request)
+        } else {
+            self.end(Reason::Replaced, turn);
+            self.asked.replace((request, hello)).map(|(older, _)| older)
+        };
+        if let Some(request) = loser {
+            count(&mut turn.shared.counters.rejections);
+            reject(turn.nic, request, BUSY);
+        }
+    }
+
+    /// Ends the queue pair, if there is one.
+    fn end<S: Storage, B: Backend>(&mut self, reason: Reason, turn: &mut Turn<'_, S, B>) {
+        self.link = match take(&mut self.link) {
+            Link::Connecting(link) => Link::Draining(link.end(turn.nic, reason)),
+            Link::Up(link) => Link::Draining(link.end(Some(reason), turn)),
+            link => link,
+        };
+    }
+
+    /// Ends the connection for good. Returns whether it has drained, and its messages have failed.
+    pub(super) fn shut<S: Storage, B: Backend>(&mut self, turn: &mut Turn<'_, S, B>) -> bool {
+        const REASON: Reason = Reason::Closed(CloseReason::Local);
+        if let Some((request, _)) = self.asked.take() {
+            reject(turn.nic, request, BUSY);
+        }
+        self.end(REASON, turn);
+        self.link = match take(&mut self.link) {
+            Link::Draining(link) => link.finish().map_or_else(Link::Draining, Link::Down),
+            link => link,
+        };
+        let is_down = matches!(self.link, Link::Down(_));
+        if is_down {
+            self.ledger.queue.rewind(&mut turn.shared.outbox, REASON, |_| true);
+        }
+        is_down
+    }
+
+    /// Follows the queue pair, and deals with what has arrived.
+    pub(super) fn take_in<S: Storage, B: Backend<Buf = S::Buf>>(
+        &mut self,
+        map: &mut Map,
+        turn: &mut Turn<'_, S, B>,
+    ) {
+        self.link = match take(&mut self.link) {
+            Link::Connecting(link) => self.advance(link, turn),
+            link => link,
+        };
+        let Link::Up(up) = &mut self.link else { return };
+        let fault = up.receive((self.peer, &mut self.ledger, map), turn).err();
+        if (fault.is_some() || up.rings.broken)
+            && let Link::Up(up) = take(&mut self.link)
+        {
+            self.link = Link::Draining(up.end(fault, turn));
+        }
+    }
+
+    fn advance<S: Storage, B: Backend>(
+        &mut self,
+        link: Connecting,
+        turn: &mut Turn<'_, S, B>,
+    ) -> Link {
+        match link.advance(self.peer, turn) {
+            Progress::Wait(link) => Link::Connecting(link),
+            Progress::Failed(link) => Link::Draining(link),
+            Progress::Up(link, hello) => {
+                count(&mut turn.shared.counters.connections);
+                self.ledger.queue.note_ack(hello.ack);
+                self.ledger.queue.release(&mut turn.shared.outbox);
+                (self.ledger.news.up, self.ledger.silence) = (Some(hello.version), None);
+                (self.falls_back, self.back_off) = (false, 0);
+                (self.retry_at, self.missed_since) = (None, None);
+                Link::Up(link)
+            }
+        }
+    }
+
+    /// Sends, or takes the next step towards being able to. Returns whether to go round again.
+    pub(super) fn give_out<S: Storage, B: Backend<Buf = S::Buf>>(
+        &mut self,
+        (ix, map): (Ix, &mut Map),
+        turn: &mut Turn<'_, S, B>,
+    ) -> bool {
+        self.link = match take(&mut self.link) {
+            Link::Down(link) if self.has_waited_too_long(turn) => {
+                self.ledger.queue.rewind(&mut turn.shared.outbox, self.ended.1, |_| true);
+                map.0.fill(0);
+                self.ledger.note_new_map();
+                (self.missed_since, self.retry_at, self.back_off) = (None, None, 0);
+                self.start(link, ix, turn)
+            }
+            Link::Down(link) => self.start(link, ix, turn),
+            Link::Connecting(link) if self.has_waited_too_long(turn) => {
+                Link::Draining(link.end(turn.nic, self.ended.1))
+            }
+            Link::Connecting(link) => Link::Connecting(link),
+            Link::Up(mut link) => match self.send(&mut link, turn) {
+                Ok(()) => Link::Up(link),
+                Err(reason) => Link::Draining(link.end(Some(reason), turn)),
+            },
+            Link::Draining(link) => self.drain(link, turn),
+        };
+        let state = discriminant(&self.link);
+        replace(&mut self.last_state, state) != state
+    }
+
+    fn has_waited_too_long<S: Storage, B>(&mut self, turn: &Turn<'_, S, B>) -> bool {
+        let since = self.missed_since.unwrap_or(turn.now);
+        self.missed_since = self.ledger.needs_peer().then_some(since);
+        let limit = turn.shared.config.patience;
+        self.ledger.needs_peer() && limit.is_some_and(|limit| turn.now >= since.plus(limit))
+    }
+
+    fn start<S: Storage, B: Backend>(
+        &mut self,
+        link: Down,
+        ix: Ix,
+        turn: &mut Turn<'_, S, B>,
+    ) -> Link {
+        let config = &turn.shared.config;
+        let mut ours = Hello {
+            from: config.address,
+            to: self.peer.address,
+            version: if self.falls_back { Version::V3_1 } else { config.version },
+            minors: config.version.minors(),
+            tos: self.peer.tos,
+            ack: self.ledger.received,
+            credits: offered_credits(turn).into(),
+        };
+        let started = if let Some((request, theirs)) = self.asked.take() {
+            ours.version = theirs.version;
+            link.accept(ix, (request, theirs), &ours, turn)
+        } else if self.ledger.needs_peer() && self.retry_at.is_none_or(|at| at <= turn.now) {
+            link.dial(ix, &ours, turn)
+        } else {
+            return Link::Down(link);
+        };
+        started.map_or_else(Link::Draining, Link::Connecting)
+    }
+
+    fn send<S: Storage, B: Backend<Buf = S::Buf>>(
+        &mut self,
+        link: &mut Up,
+        turn: &mut Turn<'_, S, B>,
+    ) -> Result<(), Reason> {
+        self.ledger.queue.release(&mut turn.shared.outbox);
+        self.keep_alive(link, turn.now)?;
+        self.retry_at = match link.transmit(&mut self.ledger.queue, turn) {
+            Err(Error::TableFull(Table::Requests)) => Some(turn.now.plus(CROWDED_RETRY)),
+            result => result.map(|()| None)?,
+        };
+        Ok(())
+    }
+
+    /// An idle queue pair never learns that its peer has gone, so one that waits sends something.
+    fn keep_alive(&mut self, link: &mut Up, now: Instant) -> Result<(), Reason> {
+        let is_stuck = link.receiver.is_in_mid_message() || !link.credits.allow_send();
+        let waits = self.ledger.needs_peer() || link.receiver.is_in_mid_message();
+        self.ledger.silence = match self.ledger.silence {
+            _ if !waits => None,
+            None => Some((now.plus(KEEPALIVE), 0)),
+            Some((due, sent)) if due > now => Some((due, sent)),
+            Some((_, MAX_KEEPALIVES..)) if is_stuck && !link.receiver.is_held_up() => {
+                return Err(Reason::Silent);
+            }
+            Some((_, sent)) => {
+                link.sender.owes_ack = true;
+                Some((now.plus(KEEPALIVE), sent.saturating_add(1)))
+            }
+        };
+        Ok(())
+    }
+
+    fn drain<S: Storage, B>(&mut self, link: Draining, turn: &mut Turn<'_, S, B>) -> Link {
+        let reason = link.reason;
+        let link = match link.finish() {
+            Ok(link) => link,
+            Err(link) => return Link::Draining(link),
+        };
+        debug!("RDS connection with {:?} is down: {:?}", self.peer, reason);
+        let outbox = &mut turn.shared.outbox;
+        self.ledger.queue.rewind(outbox, reason, |entry| entry.started && entry.has_transfer());
+        (self.ledger.news.down, self.ledger.news.up) = (Some(reason), None);
+        self.ended = (turn.now, reason);
+        // A rejection proves nothing about versions, so the two take turns. 3.1 knew no TOS.
+        self.falls_back ^= reason == Reason::Incompatible && self.peer.tos == 0;
+
+        let share = u64::from(turn.shared.jitter.next());
+        let wait = u64::from(self.back_off).wrapping_mul(1_000_000).wrapping_mul(share) >> 16;
+        self.retry_at = Some(turn.now.plus_nanos(wait));
+        self.back_off = self.back_off.saturating_mul(2).clamp(1, MAX_BACK_OFF);
+        Link::Down(link)
+    }
+}

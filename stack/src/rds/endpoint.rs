@@ -1,0 +1,249 @@
+//! The endpoint that an application holds.
+
+use core::net::{Ipv4Addr, SocketAddr};
+
+use rand_core::Rng;
+
+use super::outbox::{Entry, Outbox};
+use super::peers::Peers;
+use super::regions::Regions;
+use super::rings::Sizes;
+use super::shared::{Jitter, Shared, Turn};
+use super::sockets::Sockets;
+use super::{
+    Config, Counters, Datagram, Draining, Event, Message, Peer, Region, Socket, Tables, Uses,
+};
+use crate::soft::Slab;
+use crate::storage::Storage;
+use crate::wire::rds::{listening_port, map_bit};
+use crate::{Access, Backend, Cq, Error, Grant, Instant, Listener, Nic, Pd, Refused, Table};
+
+/// RDS at one address of a NIC: its sockets, and its connections to every peer.
+///
+/// It has a completion queue of its own, so the NIC can have other users. Every call must be given
+/// the same NIC. Nothing moves but in [`poll`](Self::poll).
+#[must_use = "dropping it leaks its connections and memory; `close` it"]
+pub struct Rds<S: Storage> {
+    peers: Peers<S>,
+    shared: Shared<S>,
+    cq: Cq,
+    listener: Listener,
+    /// Whether there is work for `poll` that neither the NIC nor a timer will announce.
+    stirred: bool,
+}
+
+/// The tables and the memory that an endpoint was to have.
+type Unopened<S> = (Tables<S>, <S as Storage>::Buf);
+
+impl<S: Storage> Rds<S> {
+    /// Listens at the configured address. `memory` is for the rings: see [`Config::memory_len`].
+    ///
+    /// A refusal leaves the NIC as it was.
+    pub fn open<B: Backend<Buf = S::Buf>>(
+        nic: &mut Nic<B>,
+        config: &Config,
+        tables: Tables<S>,
+        memory: S::Buf,
+        rng: &mut impl Rng,
+    ) -> Result<Self, Refused<Unopened<S>>> {
+        let config = Config { address: config.address.to_canonical(), ..*config };
+        let sizes = Sizes { send: config.send_ring, recv: config.recv_ring };
+        let sizes = sizes.within(nic.limits().queue_depth).and_then(|sizes| {
+            if config.address.is_unspecified() {
+                return Err(Error::NoLocalAddress);
+            }
+            let needed = sizes.bytes().saturating_mul(tables.connections.len());
+            (memory.len() >= needed).then_some(sizes).ok_or(Error::OutOfBounds)
+        });
+        let taken = match sizes {
+            Ok(sizes) => take_resources(nic, &config, memory).map(|taken| (sizes, taken)),
+            Err(why) => Err(Refused { why, back: memory }),
+        };
+        let (sizes, (listener, cq, pd, memory)) = match taken {
+            Ok(taken) => taken,
+            Err(refused) => return Err(refused.map(|memory| (tables, memory))),
+        };
+        let mark = rng.next_u32();
+        let connections = Slab::new(Table::Connections, mark, tables.connections);
+        let shared = Shared {
+            config,
+            sizes,
+            pd,
+            memory,
+            sockets: Sockets(Slab::new(Table::Sockets, mark, tables.sockets)),
+            outbox: Outbox::new(Slab::new(Table::Messages, mark, tables.messages)),
+            regions: Regions(Slab::new(Table::Regions, mark, tables.regions)),
+            counters: Counters::default(),
+            jitter: Jitter(rng.next_u32()),
+        };
+        let peers = Peers { connections, maps: tables.maps };
+        Ok(Self { peers, shared, cq, listener, stirred: false })
+    }
+
+    /// Binds `port`, or any free one for zero. Datagrams wait in `queue` until they are read: see
+    /// [`queue_len`](super::queue_len). Senders are told to pause while it is over half full.
+    pub fn bind(&mut self, port: u16, queue: S::Buf) -> Result<Socket, Refused<S::Buf>> {
+        self.shared.sockets.bind(port, queue, self.shared.jitter.next())
+    }
+
+    /// Frees a port, and returns its queue. What was sent from it is still delivered.
+    pub fn unbind(&mut self, socket: Socket) -> Result<S::Buf, Refused<Socket>> {
+        let Some(inbox) = self.shared.sockets.unbind(socket.handle) else {
+            return Err(Refused { why: Error::Unknown, back: socket });
+        };
+        self.peers.each_up(|up| up.sender.owes_map |= inbox.congested);
+        self.stirred = true;
+        Ok(inbox.buffer)
+    }
+
+    /// Queues a datagram, which comes back in [`Event::Sent`]. One to port zero is a ping.
+    ///
+    /// After [`Error::Congested`], wait for [`Event::Uncongested`].
+    pub fn send_to(
+        &mut self,
+        socket: &Socket,
+        to: SocketAddr,
+        message: impl Into<Message<S::Buf>>,
+    ) -> Result<(), Refused<Message<S::Buf>>> {
+        let message = message.into();
+        let peer = Peer { address: to.ip().to_canonical(), tos: message.tos };
+        let checked = message.check().and_then(|()| self.check(socket, peer)).and_then(|()| {
+            self.stirred = true;
+            let (connection, map) = self.peers.entry(peer)?;
+            let (byte, bit) = map_bit(to.port());
+            let is_congested = map.0.get(byte).is_some_and(|byte| byte & bit != 0);
+            connection.ledger.awaits_map |= is_congested;
+            if is_congested { Err(Error::Congested) } else { Ok(&mut connection.ledger.queue) }
+        });
+        match checked {
+            Ok(queue) => {
+                let entry = Entry::new(Some(message), socket.port(), to.port());
+                queue.push(entry, &mut self.shared.outbox);
+                Ok(())
+            }
+            Err(why) => Err(Refused { why, back: message }),
+        }
+    }
+
+    fn check(&self, socket: &Socket, Peer { address, .. }: Peer) -> Result<(), Error> {
+        self.shared.sockets.0.find(socket.handle)?;
+        let own = self.shared.config.address;
+        if address.is_unspecified() || address.is_multicast() || address == Ipv4Addr::BROADCAST {
+            Err(Error::BadPeerAddress)
+        } else if address.is_ipv4() != own.is_ipv4() {
+            Err(Error::NoLocalAddress)
+        } else if address == own {
+            Err(Error::Unsupported("RDS cannot send to its own address"))
+        } else {
+            self.shared.outbox.entries.vacancy().map(drop)
+        }
+    }
+
+    /// Takes the oldest datagram out of a socket's queue, if there is one.
+    pub fn recv_from(&mut self, socket: &Socket) -> Option<Datagram<'_>> {
+        let datagram = self.shared.sockets.inbox(socket.handle)?.take()?;
+        self.stirred = true;
+        Some(datagram)
+    }
+
+    /// Lets peers READ or WRITE `buffer` under a cookie. On verbs this registers it.
+    pub fn lend<B: Backend<Buf = S::Buf>>(
+        &mut self,
+        nic: &mut Nic<B>,
+        buffer: S::Buf,
+        access: Access,
+        uses: Uses,
+    ) -> Result<Region, Refused<S::Buf>> {
+        self.shared.regions.lend((nic, &self.shared.pd), buffer, access, uses)
+    }
+
+    /// Puts a region out of every peer's reach, if it is not yet, and returns its buffer.
+    pub fn reclaim<B: Backend<Buf = S::Buf>>(
+        &mut self,
+        nic: &mut Nic<B>,
+        region: Region,
+    ) -> Result<S::Buf, Refused<Region>> {
+        self.shared.regions.reclaim(nic, region.handle).map_err(|why| Refused { why, back: region })
+    }
+
+    /// Sends, receives and connects, and returns the next event.
+    ///
+    /// Call it until it returns `None`: whenever the NIC may have news, and at the
+    /// [`deadline`](Self::deadline). Datagrams raise no event, so read the sockets afterwards.
+    pub fn poll<B: Backend<Buf = S::Buf>>(
+        &mut self,
+        nic: &mut Nic<B>,
+        now: Instant,
+    ) -> Option<Event<S::Buf>> {
+        loop {
+            if let Some(event) = self.take_event() {
+                return Some(event);
+            }
+            let turn = &mut Turn { nic, cq: &self.cq, shared: &mut self.shared, now };
+            self.peers.collect(turn);
+            self.peers.take_in(turn);
+            while let Some(request) = turn.nic.incoming(&self.listener) {
+                self.peers.answer(request, turn);
+            }
+            self.stirred = self.peers.give_out(turn);
+            if !self.stirred {
+                return self.take_event();
+            }
+        }
+    }
+
+    fn take_event(&mut self) -> Option<Event<S::Buf>> {
+        let mut connections = self.peers.connections.iter_mut();
+        let news = connections.find_map(|(_, connection)| connection.take_news());
+        news.or_else(|| self.shared.outbox.take_finished())
+    }
+
+    /// When [`poll`](Self::poll) is next due even if the NIC has no news. `None` is never.
+    pub fn deadline(&self) -> Option<Instant> {
+        let connections = || self.peers.connections.iter().map(|(_, connection)| connection);
+        let has_news = self.shared.outbox.has_finished() || connections().any(|c| c.has_news());
+        if self.stirred || has_news {
+            return Some(Instant::ZERO);
+        }
+        connections().filter_map(|each| each.deadline(self.shared.config.patience)).min()
+    }
+
+    /// Whether every message has been acknowledged, both ways, so that leaving now loses nothing.
+    pub fn is_settled(&self) -> bool {
+        self.peers.connections.iter().all(|(_, connection)| connection.is_settled())
+    }
+
+    /// What has happened so far.
+    pub const fn counters(&self) -> &Counters {
+        &self.shared.counters
+    }
+
+    /// Stops listening and disconnects at once, [settled](Self::is_settled) or not.
+    pub fn close<B: Backend<Buf = S::Buf>>(self, nic: &mut Nic<B>) -> Draining<S> {
+        // Only another NIC would refuse.
+        let _ = nic.unlisten(self.listener);
+        Draining::begin(nic, self.peers, self.shared, self.cq)
+    }
+}
+
+/// Takes all that an endpoint needs from the NIC, or nothing.
+fn take_resources<B: Backend>(
+    nic: &mut Nic<B>,
+    config: &Config,
+    memory: B::Buf,
+) -> Result<(Listener, Cq, Pd, Grant), Refused<B::Buf>> {
+    let listener = nic.listen((config.address, listening_port(config.address)).into());
+    let (listener, cq, pd, refused) = match (listener, nic.create_cq(), nic.create_pd()) {
+        (Ok(listener), Ok(cq), Ok(pd)) => match nic.grant(&pd, memory, Access::NONE) {
+            Ok(grant) => return Ok((listener, cq, pd, grant)),
+            Err(refused) => (Ok(listener), Ok(cq), Ok(pd), refused),
+        },
+        (listener @ Err(why), cq, pd)
+        | (listener, cq @ Err(why), pd)
+        | (listener, cq, pd @ Err(why)) => (listener, cq, pd, Refused { why, back: memory }),
+    };
+    // Nothing depends on these yet, so none is refused.
+    let _ = listener.map(|listener| nic.unlisten(listener));
+    let _ = (cq.map(|cq| nic.destroy_cq(cq)), pd.map(|pd| nic.destroy_pd(pd)));
+    Err(refused)
+}

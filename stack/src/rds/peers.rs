@@ -1,0 +1,115 @@
+//! The table of connections, and the round in which each has its turn.
+
+use super::Peer;
+use super::connection::Connection;
+use super::event::count;
+use super::link::{BUSY, Link, Up, reject};
+use super::rings::Purpose;
+use super::shared::Turn;
+use super::tables::Map;
+use crate::soft::{Ix, Slab};
+use crate::storage::Storage;
+use crate::wire::rds::{Hello, INCOMPATIBLE};
+use crate::{Backend, Error, Event, Request};
+
+pub(super) struct Peers<S: Storage> {
+    pub(super) connections: Slab<S, Connection>,
+    pub(super) maps: S::Table<Map>,
+}
+
+impl<S: Storage> Peers<S> {
+    /// The connection with `peer`, and the peer's congestion map.
+    ///
+    /// A new one may take the place of the connection that has been down for longest.
+    pub(super) fn entry(&mut self, peer: Peer) -> Result<(&mut Connection, &Map), Error> {
+        let known = self.connections.iter().find(|(_, connection)| connection.peer == peer);
+        let ix = match known {
+            Some((ix, _)) => ix,
+            None => self.add(peer)?,
+        };
+        self.connections.get_mut(ix).zip(ix.of(&self.maps)).ok_or(Error::Unknown)
+    }
+
+    fn add(&mut self, peer: Peer) -> Result<Ix, Error> {
+        if self.connections.vacancy().is_err() {
+            let all = self.connections.iter();
+            let unused = all.filter_map(|(ix, connection)| Some((connection.unused_since()?, ix)));
+            match unused.min_by_key(|&(since, _)| since) {
+                Some((_, oldest)) => drop(self.connections.remove(oldest)),
+                // This finds the peers that have gone without a word, and so makes room.
+                None => self.each_up(|up| up.sender.owes_ack = true),
+            }
+        }
+        let ix = self.connections.insert(Connection::new(peer))?;
+        if let Some(map) = ix.of_mut(&mut self.maps) {
+            map.0.fill(0);
+        }
+        Ok(ix)
+    }
+
+    pub(super) fn each_up(&mut self, change: impl Fn(&mut Up)) {
+        for (_, connection) in self.connections.iter_mut() {
+            if let Link::Up(up) = &mut connection.link {
+                change(up);
+            }
+        }
+    }
+
+    /// Hands the NIC's completions and events to their connections.
+    pub(super) fn collect<B: Backend<Buf = S::Buf>>(&mut self, turn: &mut Turn<'_, S, B>) {
+        while let Some(event) = turn.nic.poll_event(turn.cq) {
+            if let Event::Failed(qp, _) | Event::Closed(qp, _) = event {
+                self.connections.iter_mut().for_each(|(_, each)| each.link.note_ended(qp));
+            }
+        }
+        while let Some(done) = turn.nic.poll(turn.cq) {
+            let Some((ix, purpose)) = Purpose::of(done.tag) else { continue };
+            if let Some(rings) = self.connections.get_mut(ix).and_then(|each| each.link.rings()) {
+                rings.complete(turn.memory(), &done, purpose);
+            }
+            if let Purpose::Transfer(message) = purpose {
+                turn.shared.outbox.restore(message, done.into_buffer());
+            }
+        }
+    }
+
+    pub(super) fn answer<B: Backend>(&mut self, request: Request, turn: &mut Turn<'_, S, B>) {
+        let (config, address) = (&turn.shared.config, request.terms().peer.ip().to_canonical());
+        let proposal = Hello::parse(turn.nic.private_data(&request), address).ok();
+        let agreed = proposal
+            .and_then(|hello| Some(Hello { version: config.version.negotiate(&hello)?, ..hello }));
+        let why = match agreed {
+            None => INCOMPATIBLE,
+            // Linux would believe these addresses, and let one host speak for another.
+            Some(hello) if (hello.from, hello.to) != (address, config.address) => BUSY,
+            Some(hello) => match self.entry(Peer { address, tos: hello.tos }) {
+                Ok((connection, _)) => return connection.ask((request, hello), turn),
+                Err(_) => BUSY,
+            },
+        };
+        count(&mut turn.shared.counters.rejections);
+        reject(turn.nic, request, why);
+    }
+
+    pub(super) fn take_in<B: Backend<Buf = S::Buf>>(&mut self, turn: &mut Turn<'_, S, B>) {
+        for (ix, connection) in self.connections.iter_mut() {
+            if let Some(map) = ix.of_mut(&mut self.maps) {
+                connection.take_in(map, turn);
+            }
+        }
+        if turn.shared.sockets.judge_congestion() {
+            self.each_up(|up| up.sender.owes_map = true);
+        }
+    }
+
+    /// Returns whether any connection changed its state.
+    pub(super) fn give_out<B: Backend<Buf = S::Buf>>(&mut self, turn: &mut Turn<'_, S, B>) -> bool {
+        let mut changed = false;
+        for (ix, connection) in self.connections.iter_mut() {
+            if let Some(map) = ix.of_mut(&mut self.maps) {
+                changed |= connection.give_out((ix, map), turn);
+            }
+        }
+        changed
+    }
+}

@@ -1,0 +1,118 @@
+//! The memory that an endpoint works in.
+
+use super::connection::Connection;
+use super::inbox::Inbox;
+use super::outbox::Entry;
+use super::regions::Loan;
+use crate::soft::{Ix, Slot};
+use crate::storage::{Allocate, Borrowed, Row, Storage, allocate, lend, rows};
+use crate::wire::rds::MAP_LEN;
+use crate::{Buffer, Error, Limit};
+
+/// A peer's congestion map.
+pub(super) struct Map(pub(super) [u8; MAP_LEN]);
+
+impl Row for Map {
+    const EMPTY: Self = Self([0; MAP_LEN]);
+}
+
+/// The tables of an [`Rds`](super::Rds), from [`FixedTables::lend`] or [`Tables::allocate`].
+pub struct Tables<S: Storage> {
+    pub(super) connections: S::Table<Slot<Connection>>,
+    pub(super) maps: S::Table<Map>,
+    pub(super) sockets: S::Table<Slot<Inbox<S::Buf>>>,
+    pub(super) messages: S::Table<Slot<Entry<S::Buf>>>,
+    pub(super) regions: S::Table<Slot<Loan<S::Buf>>>,
+}
+
+/// How large [`Tables::allocate`] makes each table: at most 65,535. A full table is a refusal.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Capacity {
+    /// Connections: one for each peer and type of service.
+    pub connections: usize,
+    /// Bound ports.
+    pub sockets: usize,
+    /// Messages between [`send_to`](super::Rds::send_to) and [`Event::Sent`](super::Event::Sent),
+    /// and answers to pings.
+    pub messages: usize,
+    /// Regions that are lent to peers.
+    pub regions: usize,
+}
+
+/// 8 connections, 16 sockets, 256 messages and 64 regions.
+impl Default for Capacity {
+    fn default() -> Self {
+        Self { connections: 8, sockets: 16, messages: 256, regions: 64 }
+    }
+}
+
+impl<S: Allocate> Tables<S> {
+    /// Makes the tables, unless one is asked to be larger than it can be.
+    pub fn allocate(capacity: &Capacity) -> Result<Self, Error> {
+        let Capacity { connections, sockets, messages, regions } = *capacity;
+        Limit::TableSize
+            .check(connections.max(sockets).max(messages).max(regions), Ix::MAX_ROWS)?;
+        Ok(Self {
+            connections: allocate::<S, _>(connections),
+            maps: allocate::<S, _>(connections),
+            sockets: allocate::<S, _>(sockets),
+            messages: allocate::<S, _>(messages),
+            regions: allocate::<S, _>(regions),
+        })
+    }
+}
+
+/// Tables whose sizes are fixed at compile time, for buffers of type `M`. They can be a `static`.
+///
+/// The sizes are those of [`Capacity`], in its order.
+pub struct FixedTables<
+    M,
+    const CONNECTIONS: usize,
+    const SOCKETS: usize,
+    const MESSAGES: usize,
+    const REGIONS: usize = 0,
+> {
+    connections: [Slot<Connection>; CONNECTIONS],
+    maps: [Map; CONNECTIONS],
+    sockets: [Slot<Inbox<M>>; SOCKETS],
+    messages: [Slot<Entry<M>>; MESSAGES],
+    regions: [Slot<Loan<M>>; REGIONS],
+}
+
+impl<
+    M: Buffer,
+    const CONNECTIONS: usize,
+    const SOCKETS: usize,
+    const MESSAGES: usize,
+    const REGIONS: usize,
+> FixedTables<M, CONNECTIONS, SOCKETS, MESSAGES, REGIONS>
+{
+    /// Empty tables. A size beyond its limit does not compile.
+    #[expect(clippy::new_without_default, reason = "`Default` would build them on the stack")]
+    pub const fn new() -> Self {
+        const {
+            let all = CONNECTIONS | SOCKETS | MESSAGES | REGIONS;
+            assert!(all <= Ix::MAX_ROWS as usize, "at most 65,535 rows");
+        }
+        Self {
+            connections: rows(),
+            maps: rows(),
+            sockets: rows(),
+            messages: rows(),
+            regions: rows(),
+        }
+    }
+
+    /// Lends the tables to an endpoint, dropping whatever an earlier one left in them.
+    pub fn lend(&mut self) -> Tables<Borrowed<'_, M>> {
+        Tables {
+            connections: lend(&mut self.connections),
+            // A map is cleared when a connection takes it.
+            maps: &mut self.maps,
+            sockets: lend(&mut self.sockets),
+            messages: lend(&mut self.messages),
+            regions: lend(&mut self.regions),
+        }
+    }
+}
