@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use keyway_harness::decode;
 
-use command::{Options, Usage, demo, perf, pingpong, rping, sim};
+use command::{Options, Usage, demo, perf, pingpong, rds, rping, sim};
 
 /// RDMA without RDMA hardware: try it, test it against stock peers, and measure it.
 #[derive(Parser)]
@@ -36,6 +36,9 @@ enum Command {
     /// Run the engine in a simulated network
     #[command(subcommand)]
     Sim(sim::Args),
+    /// Exchange Reliable Datagram Sockets datagrams, as Linux's rds_rdma does
+    #[command(subcommand)]
+    Rds(rds::Args),
     /// Explain a packet capture
     Decode(decode::Args),
     /// List the verbs devices, with their ports and GIDs
@@ -52,6 +55,7 @@ fn run(Cli { command, options }: Cli) -> anyhow::Result<()> {
         Command::Perf(args) => perf::run(&options, &args),
         Command::Lnet(args) => command::lnet::run(&options, &args),
         Command::Sim(args) => sim::run(&options, &args),
+        Command::Rds(args) => rds::run(&options, &args),
         Command::Decode(args) => decode::run(&args, options.json),
         Command::Devices => command::verbs::devices(&options),
         Command::Conformance(args) => command::conformance::run(&options, &args),

@@ -18,7 +18,7 @@ use super::interrupt;
 /// How long a peer that owes us a message may stay silent.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(20);
 /// How long to stay for a goodbye that is lost or not answered.
-const LINGER: Duration = Duration::from_secs(2);
+pub(crate) const LINGER: Duration = Duration::from_secs(2);
 
 /// A host with one protection domain and one completion queue.
 pub(crate) struct Endpoint<H> {

@@ -5,6 +5,7 @@ pub(crate) mod demo;
 pub(crate) mod lnet;
 pub(crate) mod perf;
 pub(crate) mod pingpong;
+pub(crate) mod rds;
 pub(crate) mod rping;
 pub(crate) mod sim;
 #[cfg_attr(not(feature = "verbs"), path = "no_verbs.rs")]

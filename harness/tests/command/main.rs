@@ -8,6 +8,7 @@ mod iwarp;
 mod lnet;
 mod perf;
 mod pingpong;
+mod rds;
 mod rping;
 mod support;
 #[cfg(not(feature = "verbs"))]

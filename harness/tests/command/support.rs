@@ -36,14 +36,23 @@ pub(crate) struct Exit {
 
 /// Starts `keyway` with these words as its arguments.
 pub(crate) fn keyway(arguments: &str) -> Keyway {
-    start(env!("CARGO_BIN_EXE_keyway"), arguments)
+    keyway_reading(arguments, Stdio::null())
+}
+
+/// The same, with `input` as its standard input.
+pub(crate) fn keyway_reading(arguments: &str, input: impl Into<Stdio>) -> Keyway {
+    start_reading(env!("CARGO_BIN_EXE_keyway"), arguments, input)
 }
 
 /// Like [`keyway`], for another program.
 pub(crate) fn start(program: &str, arguments: &str) -> Keyway {
+    start_reading(program, arguments, Stdio::null())
+}
+
+fn start_reading(program: &str, arguments: &str, input: impl Into<Stdio>) -> Keyway {
     let mut child = Command::new(program)
         .args(arguments.split_whitespace())
-        .stdin(Stdio::null())
+        .stdin(input)
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())
         .spawn()

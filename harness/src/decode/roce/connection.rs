@@ -20,6 +20,7 @@ pub(super) struct Connection {
     pub(super) handshake: Handshake,
     pub(super) service: Option<Service>,
     pub(super) mtu: Option<Mtu>,
+    pub(super) carries_rds: bool,
     pub(super) first_frame: u64,
     pub(super) last_frame: u64,
 }
@@ -32,6 +33,7 @@ impl Connection {
             handshake: Handshake::default(),
             service: None,
             mtu: None,
+            carries_rds: false,
             first_frame: frame,
             last_frame: frame,
         }

@@ -6,6 +6,7 @@ mod copies;
 mod datagram;
 mod flow;
 mod handshake;
+mod rds;
 mod sequence;
 mod table;
 mod transport;
@@ -76,7 +77,11 @@ impl Decoder {
             let header = packet.map(|packet| packet.header);
             let obscure = piece.hides_others || (header.is_none() && piece.is_cut());
             let seen = Seen { frame, header, bytes, damaged, obscure };
-            self.table.packet(ip, Qpn::new(bth.destination.get()), &seen, &mut line);
+            let connection =
+                self.table.packet(ip, Qpn::new(bth.destination.get()), &seen, &mut line);
+            if let Some(packet) = packet.filter(|_| connection.carries_rds) {
+                rds::describe_send(&packet, bytes, &mut line);
+            }
         } else if let Some(message) = message.filter(|_| !damaged) {
             self.table.message(frame, ip, message, &mut line);
         }

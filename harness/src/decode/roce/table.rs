@@ -12,7 +12,7 @@ use keyway::{Mtu, Psn, Qpn};
 
 use super::connection::Connection;
 use super::sequence::Requests;
-use super::{Seen, cm};
+use super::{Seen, cm, rds};
 use crate::decode::line::Line;
 use crate::decode::network::Ip;
 
@@ -58,7 +58,13 @@ impl Table {
         })
     }
 
-    pub(super) fn packet(&mut self, ip: &Ip, qpn: Qpn, seen: &Seen, line: &mut Line) {
+    pub(super) fn packet(
+        &mut self,
+        ip: &Ip,
+        qpn: Qpn,
+        seen: &Seen,
+        line: &mut Line,
+    ) -> &Connection {
         let route = [ip.source, ip.destination];
         let header = seen.header.filter(|_| !seen.damaged);
         let service = header.map(|header| header.service).filter(|&s| s != Service::Congestion);
@@ -76,6 +82,7 @@ impl Table {
         let connection = &mut self.connections[place.index];
         connection.service = service.or(connection.service);
         connection.packet(place.side, seen, line);
+        connection
     }
 
     pub(super) fn message(&mut self, frame: u64, ip: &Ip, message: Message, line: &mut Line) {
@@ -84,6 +91,12 @@ impl Table {
         };
         let connection = &mut self.connections[place.index];
         connection.last_frame = frame;
+        if let Message::Req(req) = message {
+            connection.carries_rds = rds::is_asked_for(req, ip.source);
+        }
+        if connection.carries_rds {
+            rds::describe_handshake(message, ip.source, line);
+        }
         if connection.handshake.record(frame, place.side, ip.source, message) {
             return line.flag("resend", true);
         }

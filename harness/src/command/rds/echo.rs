@@ -1,0 +1,67 @@
+//! `keyway rds echo`.
+
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use anyhow::Result;
+use keyway::rds::{Event, Message};
+use keyway::{Error, Refused, Table};
+use keyway_platform::{Buf, Host};
+
+use super::station::Station;
+use crate::command::backend::Program;
+use crate::command::device::Device;
+use crate::command::endpoint::Endpoint;
+use crate::command::interrupt;
+
+pub(super) const CONNECTIONS: u32 = 64;
+
+pub(super) struct Echo {
+    pub(super) address: IpAddr,
+    pub(super) port: u16,
+}
+
+impl Program for Echo {
+    fn run<H: Device>(self, endpoint: &mut Endpoint<H>) -> Result<()> {
+        let mut station = Station::open(endpoint, (self.address, self.port), CONNECTIONS)?;
+        eprintln!("listening on {}", SocketAddr::new(self.address, self.port));
+        let served = interrupt::as_the_end(serve(&mut station));
+        station.hang_up(served)
+    }
+}
+
+fn serve<H: Host>(station: &mut Station<H>) -> Result<()> {
+    // While a reply cannot be sent nothing more is read, which holds the senders back in turn.
+    let mut held = None;
+    loop {
+        while let Some(event) = station.poll() {
+            if let Event::Sent { result: Err(reason), .. } = event {
+                eprintln!("a reply was given up: {reason}");
+            }
+        }
+        while let Some((to, reply)) =
+            held.take().map_or_else(|| next_reply(station), |held| Ok(Some(held)))?
+        {
+            match station.rds.send_to(&station.socket, to, reply) {
+                Ok(()) => {}
+                Err(Refused {
+                    why: Error::Congested | Error::TableFull(Table::Messages),
+                    back,
+                }) => {
+                    held = Some((to, back));
+                    break;
+                }
+                Err(Refused { why, .. }) => eprintln!("cannot reply to {to}: {why}"),
+            }
+        }
+        station.wait_up_to(Duration::MAX)?;
+    }
+}
+
+type Reply<H> = (SocketAddr, Message<Buf<H>>);
+
+fn next_reply<H: Host>(station: &mut Station<H>) -> Result<Option<Reply<H>>> {
+    let Some(datagram) = station.rds.recv_from(&station.socket) else { return Ok(None) };
+    let buffer = station.endpoint.buffer_with(datagram.bytes)?;
+    Ok(Some((datagram.from, Message::new(buffer).tos(datagram.tos))))
+}

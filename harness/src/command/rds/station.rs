@@ -1,0 +1,84 @@
+//! An RDS endpoint with one socket, on a host.
+
+use std::net::IpAddr;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use keyway::Refused;
+use keyway::rds::{
+    Capacity, Config, Drain, Event, MAX_MESSAGE_LEN, Rds, Socket, Tables, queue_len,
+};
+use keyway_platform::{Buf, Clock, Heap, Host};
+
+use crate::command::backend::Needs;
+use crate::command::endpoint::{Endpoint, LINGER, PATIENCE};
+
+pub(super) fn needs(address: IpAddr, connections: u32) -> Needs {
+    let config = Config::new(address);
+    // Each connection's last queue pair may still be saying goodbye.
+    Needs::at(address).queue_pairs(2 * connections, config.send_ring.max(config.recv_ring).into())
+}
+
+pub(super) struct Station<'a, H: Host> {
+    pub(super) endpoint: &'a mut Endpoint<H>,
+    pub(super) rds: Rds<Heap<Buf<H>>>,
+    pub(super) socket: Socket,
+    clock: Clock,
+}
+
+impl<'a, H: Host> Station<'a, H> {
+    pub(super) fn open(
+        endpoint: &'a mut Endpoint<H>,
+        (address, port): (IpAddr, u16),
+        connections: u32,
+    ) -> Result<Self> {
+        let (mut config, mut capacity) = (Config::new(address), Capacity::default());
+        (config.patience, capacity.connections) = (Some(PATIENCE), connections as usize);
+        let memory = endpoint.host.alloc(config.memory_len(capacity.connections))?;
+        let tables = Tables::allocate(&capacity)?;
+        let mut rds = Rds::open(endpoint.nic(), &config, tables, memory, &mut rand::rng())
+            .map_err(Refused::give_up)
+            .with_context(|| format!("cannot start RDS on {address}; is rds_rdma loaded here?"))?;
+        let queue = endpoint.host.alloc(queue_len(4, MAX_MESSAGE_LEN))?;
+        let socket = rds.bind(port, queue).map_err(Refused::give_up)?;
+        Ok(Self { endpoint, rds, socket, clock: Clock::start() })
+    }
+
+    pub(super) fn poll(&mut self) -> Option<Event<Buf<H>>> {
+        self.rds.poll(self.endpoint.nic(), self.clock.now())
+    }
+
+    /// Sleeps until there may be news, or for at most `limit`.
+    pub(super) fn wait_up_to(&mut self, limit: Duration) -> Result<()> {
+        let due = self.rds.deadline().map(|deadline| deadline.since(self.clock.now()));
+        self.endpoint.wait_up_to(due.map_or(limit, |due| due.min(limit)))
+    }
+
+    /// Stays until the peers know that their datagrams have arrived.
+    pub(super) fn settle(&mut self) -> Result<()> {
+        let give_up_at = Instant::now() + LINGER;
+        loop {
+            while self.poll().is_some() {}
+            let left = give_up_at.saturating_duration_since(Instant::now());
+            if self.rds.is_settled() || left.is_zero() {
+                return Ok(());
+            }
+            self.wait_up_to(left)?;
+        }
+    }
+
+    /// Disconnects, and stays until the peers know. Then returns how the `work` went.
+    pub(super) fn hang_up(self, work: Result<()>) -> Result<()> {
+        let (host, give_up_at) = (&mut self.endpoint.host, Instant::now() + LINGER);
+        let mut draining = self.rds.close(host.nic());
+        loop {
+            let left = give_up_at.saturating_duration_since(Instant::now());
+            draining = match draining.advance(host.nic()) {
+                Drain::Done(drained) => return work.and(Ok(drained.free(host.nic(), drop)?)),
+                Drain::Wait(_) if left.is_zero() => return work,
+                Drain::Wait(draining) => draining,
+            };
+            host.wait(Some(left))?;
+        }
+    }
+}

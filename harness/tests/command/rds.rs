@@ -1,0 +1,48 @@
+//! `keyway rds`.
+
+use std::io::Write;
+
+use rustix::process::Signal;
+
+use crate::support::{Keyway, addresses, keyway, keyway_reading, server};
+
+fn send(arguments: &str, input: &str) -> Keyway {
+    let (reader, mut writer) = std::io::pipe().unwrap();
+    let client = keyway_reading(&format!("rds send {arguments}"), reader);
+    writer.write_all(input.as_bytes()).unwrap();
+    client
+}
+
+#[test]
+fn send_gets_its_own_reply_run_after_run() {
+    let [there, here] = addresses();
+    let echo = server(&format!("rds echo -a {there} -p 4000"));
+    for (len, tos) in [(0, 0), (1, 0), (4096, 0), (4097, 8), (1 << 20, 8), (5, 0)] {
+        let input: String = ('a'..='w').cycle().skip(len % 7).take(len).collect();
+        let reply = send(&format!("-a {there} -I {here} -p 4000 --tos {tos}"), &input).succeeds();
+        assert!(reply == input, "{} bytes for {len}", reply.len());
+    }
+    let reply = send(&format!("-a {there} -I {here} -p 4000 --json"), "hello").result();
+    assert_eq!(reply, serde_json::json!({ "bytes": 5, "data": "hello" }));
+    echo.signal(Signal::INT).succeeds();
+}
+
+#[test]
+fn ping_counts_or_runs_until_interrupted() {
+    let [there, here] = addresses();
+    let _echo = server(&format!("rds echo -a {there} -p 4000"));
+    let ping = format!("rds ping -a {there} -I {here}");
+    let last = keyway(&format!("{ping} -C 3 --json")).result();
+    assert!(last["ping"] == 3 && last["from"] == there.to_string(), "{last}");
+    keyway(&ping).after("2: answer from").signal(Signal::INT).succeeds();
+}
+
+#[test]
+fn failures_name_their_cause() {
+    let [there, here] = addresses();
+    let arguments = format!("-a {there} -I {here} -p 4000");
+    send(&arguments, &"x".repeat((1 << 20) + 1)).fails(&["at most 1048576 bytes"]);
+    let _no_rds = server(&format!("rping -s -a {there}"));
+    send(&arguments, "x").fails(&["cannot connect", "listen"]);
+    assert_eq!(keyway(&format!("rds echo -a {here} -p 1")).wait().status, Some(2));
+}
