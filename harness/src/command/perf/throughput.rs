@@ -23,12 +23,17 @@ pub(super) fn measure<H: Host>(
     }
     while in_flight > 0 {
         endpoint.wait()?;
-        let running = timer.is_running(Instant::now());
+        let (mut running, mut polled) = (true, 0u64);
         while let Some(finished) = endpoint.poll()? {
             if finished.kind == WorkKind::Recv {
                 traffic.take_credit(endpoint, finished)?;
                 continue;
             }
+            // A device that works in the background may never leave the queue empty.
+            if polled.is_multiple_of(lanes * depth) {
+                running = timer.is_running(Instant::now());
+            }
+            polled += 1;
             let lane = finished.tag;
             let spare = traffic.complete(finished)?;
             if running {
