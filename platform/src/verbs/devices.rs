@@ -62,7 +62,7 @@ pub(super) fn open_all() -> Result<Vec<Context>, Error> {
     Ok(contexts)
 }
 
-pub(super) fn describe(context: &Context) -> Result<Device, Error> {
+fn describe(context: &Context) -> Result<Device, Error> {
     const ETHERNET: u8 = 2;
     let port = |number| {
         let attributes = context.port(number)?;
@@ -73,7 +73,7 @@ pub(super) fn describe(context: &Context) -> Result<Device, Error> {
                 ETHERNET => "RoCE",
                 _ => "InfiniBand",
             },
-            active: attributes.state == ffi::ibv_port_state::IBV_PORT_ACTIVE,
+            active: is_active(&attributes),
             mtu: mtu(attributes.active_mtu),
             gids: gids(context, number).collect(),
         })
@@ -89,6 +89,10 @@ pub(super) fn gids(context: &Context, port: u8) -> impl Iterator<Item = Gid> {
         let address = (kind == ffi::IBV_GID_TYPE_ROCE_V2).then(|| value.to_canonical());
         Gid { index, value, address }
     })
+}
+
+pub(super) fn is_active(port: &ffi::ibv_port_attr) -> bool {
+    port.state == ffi::ibv_port_state::IBV_PORT_ACTIVE
 }
 
 pub(super) fn mtu(code: ffi::ibv_mtu::Type) -> Option<Mtu> {

@@ -70,14 +70,14 @@ impl Port {
         });
         let mut down = None;
         for context in contexts {
-            let device = devices::describe(&context)?;
-            for port in device.ports {
-                let name = (device.name.clone(), port.number);
+            for number in 1..=context.attributes()?.phys_port_cnt {
+                let (name, active) =
+                    ((context.name(), number), devices::is_active(&context.port(number)?));
                 // A port that is down has lost its addresses, so it may be the one that is meant.
-                if !port.active && owner.iter().flatten().all(|owner| *owner == name) {
+                if !active && owner.iter().flatten().all(|owner| *owner == name) {
                     down.get_or_insert(name);
                 } else if owner.as_ref().is_none_or(|owner| *owner == Some(name)) {
-                    return Ok((Self::new(context, port.number, config.address)?, cm));
+                    return Ok((Self::new(context, number, config.address)?, cm));
                 }
             }
         }
