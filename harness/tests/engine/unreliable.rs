@@ -135,6 +135,23 @@ fn ud_ignores_psns_and_no_datagram_fails_it() {
 }
 
 #[test]
+fn a_dropped_datagram_keeps_no_shared_receive() {
+    let mut rig = Rig::new();
+    rig.service = Service::Ud;
+    let srq = rig.net[rig.host].create_srq(&rig.pd, 1).unwrap();
+    rig.nic().post_shared(&srq, Work::recv(zeros(4)).tag(1)).unwrap();
+    let config = rig.config().shared_receives(&srq);
+
+    let one = rig.open_with::<Ud>(config, KEY);
+    let _one = rig.nic().rtr(one, ()).unwrap();
+    rig.drops(0, datagram(KEY), b"large", TooLong);
+    let other = rig.open_with::<Ud>(config, KEY);
+    let other = rig.nic().rtr(other, ()).unwrap();
+    rig.takes(0, datagram(KEY), b"fits");
+    assert_eq!(rig.completes([(1, Ok(4))])[0].qp, other.id());
+}
+
+#[test]
 fn a_key_with_the_top_bit_set_stands_for_the_sender_s_own() {
     let (mut rig, qp) = ud();
     for qkey in [QKey(7), QKey::MANAGEMENT] {

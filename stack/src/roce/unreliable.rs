@@ -134,11 +134,13 @@ impl Ud {
         if deth.qkey.get() != self.qkey.0 {
             return Err(DropReason::WrongQKey);
         }
-        let room = cx.queues.claim_receive().ok_or(DropReason::NoReceive)?;
+        let room = cx.queues.next_receive().ok_or(DropReason::NoReceive)?;
         let len = u32::try_from(packet.payload.len())
             .ok()
             .filter(|&len| len <= room)
             .ok_or(DropReason::TooLong)?;
+        // Only now, or a datagram that is dropped would keep a shared receive from the others.
+        cx.queues.claim_receive().ok_or(DropReason::NoReceive)?;
         cx.queues.fill_receive(0, packet.payload).ok_or(DropReason::TooLong)?;
         let sender = Sender { address: packet.source, qpn: Qpn::new(deth.source.get()) };
         cx.queues.finish_receive(len, Note::Datagram(sender, immediate), packet.header.solicited);

@@ -266,6 +266,14 @@ impl<S: Storage> Queues<'_, S> {
         self.common.pool.get(work).map(|entry| entry.len)
     }
 
+    /// The size of the receive that [`claim_receive`](Self::claim_receive) would take.
+    #[cfg(feature = "unreliable")]
+    pub(crate) fn next_receive(&self) -> Option<u32> {
+        let shared = || self.common.shared.get(self.state.srq?)?.queue.waiting.first();
+        let work = self.state.recv.waiting.first().or_else(shared)?;
+        self.common.pool.get(work).map(|entry| entry.len)
+    }
+
     fn take_shared_receive(&mut self) -> Option<WorkIx> {
         let Common { pool, shared, .. } = &mut *self.common;
         let shared = &mut shared.get_mut(self.state.srq?)?.queue;
