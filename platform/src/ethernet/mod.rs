@@ -121,7 +121,8 @@ impl EthernetLink {
             address,
             interface: Box::new(ethernet::Interface::new(config)),
             arriving: vec![0; MAX_FRAME].into(),
-            leaving: vec![0; MAX_FRAME].into(),
+            // An answer may have a tag that its question lacked.
+            leaving: vec![0; MAX_FRAME + packet::TAG_LEN].into(),
             held: None,
             counters: LinkCounters::default(),
         })

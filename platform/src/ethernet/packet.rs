@@ -18,7 +18,7 @@ use crate::interface::Interface;
 const PACKET_IGNORE_OUTGOING: c_int = 23;
 const RECEIVE_BUFFER: usize = 4 << 20;
 const MACS_LEN: usize = 12;
-const TAG_LEN: usize = 4;
+pub(super) const TAG_LEN: usize = 4;
 
 /// Opens a socket for the frames that arrive at `device`, those for `other_mac` among them.
 pub(super) fn open(
