@@ -178,9 +178,30 @@ pub(super) fn a_window_is_closed_locally_or_revoked<H: Host>(s: &mut Side<'_, H>
     assert_eq!(*buffer, [0; 6]);
 }
 
+/// The peer closes the server's window, and the client closes its own.
+pub(super) fn a_closed_window_can_be_invalidated_again<H: Host>(s: &mut Side<'_, H>) {
+    let conn = s.connect();
+    let (window, remote) = open_windows(s, &conn);
+    s.receives(conn.qp(), 0, [0]);
+    s.sync();
+    if s.is_client {
+        s.post(conn.qp(), Work::send_and_invalidate(Piece::empty(), remote.rkey));
+    }
+    s.success();
+    let mut batch = [1, 2, 3].map(|tag| Some(Work::invalidate(&window).tag(tag)));
+    s.nic().post_batch(conn.qp(), &mut batch).unwrap();
+    for tag in 1..=3 {
+        let done = s.done();
+        assert_eq!((done.kind, done.tag, done.result.is_ok()), (WorkKind::Invalidate, tag, true));
+    }
+    write_is_refused(s, conn, remote);
+    assert_eq!(*s.nic().revoke(window).unwrap(), [0; 6]);
+}
+
 pub(super) fn a_window_serves_one_queue_pair<H: Host>(s: &mut Side<'_, H>) {
     let (conn, other) = (s.connect(), s.connect());
     let (window, remote) = open_windows(s, &conn);
+    assert_eq!(why(s.nic().post(other.qp(), Work::invalidate(&window))), Error::WrongDomain);
     write_is_refused(s, other, remote);
     assert_eq!(s.contents(&window), [0; 6]);
     write(s, &conn, b"proper", remote);

@@ -193,6 +193,7 @@ suite! {
         memory::a_region_in_use_is_not_revoked,
         memory::a_send_closes_a_window [Windows],
         memory::a_window_is_closed_locally_or_revoked [Windows],
+        memory::a_closed_window_can_be_invalidated_again [Windows],
         memory::a_window_serves_one_queue_pair [Windows],
         failures::a_failure_flushes_the_rest_in_order [InfiniBand],
         failures::a_send_too_long_for_its_receive_fails_both_sides,

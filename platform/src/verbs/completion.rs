@@ -150,9 +150,9 @@ impl Verbs {
         self.fetch(qp);
         let pair = self.qps.get_mut(qp)?;
         // A queue pair with a window bound cannot be destroyed.
-        for window in pair.windows.drain() {
+        for (_, window) in pair.windows.drain() {
             // `revoke` tries again, and keeps the memory if it too fails.
-            let _ = self.regions.get_mut(window).and_then(|region| region.close());
+            let _ = self.regions.get_mut(window.region).and_then(|region| region.close());
         }
         let stopped = match self.port.iwarp || pair.raw.enter(IBV_QPS_RESET).is_err() {
             true => pair.raw.destroy(),
@@ -235,6 +235,9 @@ impl Verbs {
             _ => None,
         };
         let result = failure.map_or_else(|| Ok(received(completion, header, driver)), Err);
+        if let Ok(Outcome { invalidated: Some(rkey), .. }) = result {
+            self.qps.get_mut(qp).ok()?.note_window(rkey, false);
+        }
         self.finish(qp, posted, spec.shared_receives.is_some(), result);
         Some(())
     }

@@ -32,9 +32,9 @@ impl Verbs {
         let Some(first) = batch.iter().flatten().next() else { return Ok(()) };
         let receiving = job_of(first).op == Op::Recv;
         let sends = &self.qps.get(qp)?.sends;
-        if !receiving && sends.free.len().min((sends.depth - sends.unpolled) as usize) < batch.len()
-        {
-            // Unsignalled requests leave without being polled.
+        let room = sends.free.len().min((sends.depth - sends.unpolled) as usize);
+        // Unsignalled requests leave without being polled, and the peer may have closed a window.
+        if !receiving && room < batch.len() || matches!(job_of(first).op, Op::Invalidate { .. }) {
             self.reap_qp(qp);
         }
         let staged =
@@ -64,6 +64,9 @@ impl Verbs {
             Err((taken, _)) => (taken, false),
         };
 
+        for rkey in staging.tickets[taken..].iter().filter_map(|refused| refused.closes) {
+            pair.note_window(rkey, true);
+        }
         let queue = if receiving { &mut pair.receives } else { &mut pair.sends };
         for refused in staging.tickets.drain(taken..) {
             queue.free.push(refused.place);
@@ -112,12 +115,13 @@ impl Verbs {
             allocator: &mut self.allocator,
         };
         let translated = translator.pieces(job, queue, &mut ticket).and_then(|pieces| {
-            let sender = (qp, pair.spec.service, &pair.settings);
-            Ok((
-                pieces,
-                (!receiving).then(|| translator.send(job, sender, &mut ticket)).transpose()?,
-            ))
+            let request = (!receiving).then(|| translator.send(job, (qp, pair), &mut ticket));
+            Ok((pieces, request.transpose()?))
         });
+        if let Some(rkey) = ticket.closes {
+            pair.note_window(rkey, false);
+        }
+        let queue = if receiving { &mut pair.receives } else { &mut pair.sends };
         let (mut pieces, request) = translated.inspect_err(|_| queue.free.push(ticket.place))?;
         queue.unpolled += 1;
         if let Some(mut request) = request {

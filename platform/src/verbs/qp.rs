@@ -1,6 +1,6 @@
 //! Queue pairs: their making, their states and their end.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use ffi::ibv_qp_attr_mask as Mask;
@@ -8,7 +8,7 @@ use ffi::ibv_qp_state::{IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS, IBV_QPS_SQD};
 use keyway::backend::{
     Change, Handle, InitAttributes, QpSpec, RtrAttributes, RtsAttributes, Service, Transition,
 };
-use keyway::{Depths, Error, Failure, Limit, Path, QKey, Recovery, Table};
+use keyway::{Depths, Error, Failure, Limit, Path, QKey, Recovery, Rkey, Table};
 
 use super::Verbs;
 use super::connection::Connection;
@@ -16,7 +16,7 @@ use super::cq::Reservation;
 use super::domain::Domain;
 use super::port::{Driver, Port, count, mark};
 use super::queue::WorkQueue;
-use super::region::remote_rights;
+use super::region::{WindowState, remote_rights};
 use super::sys::{self, Zeroed, ffi};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -44,7 +44,7 @@ pub(super) struct QueuePair {
     /// The completions of shared receives that are yet to be polled.
     pub(super) unpolled_shared: u32,
     /// The windows that have been bound to it.
-    pub(super) windows: HashSet<Handle>,
+    pub(super) windows: HashMap<Rkey, WindowState>,
     /// Why it failed, unless it was told to.
     pub(super) failure: Option<Failure>,
     pub(super) discarded: bool,
@@ -62,6 +62,10 @@ pub(super) struct Settings {
 impl QueuePair {
     pub(super) fn takes_sends(&self) -> bool {
         !self.discarded && !matches!(self.state, State::Reset | State::Init | State::Rtr)
+    }
+
+    pub(super) fn note_window(&mut self, rkey: Rkey, is_open: bool) {
+        self.windows.entry(rkey).and_modify(|window| window.is_open = is_open);
     }
 
     pub(super) fn holds_work(&self) -> bool {
@@ -122,7 +126,7 @@ impl Verbs {
             sends,
             receives,
             unpolled_shared: 0,
-            windows: HashSet::new(),
+            windows: HashMap::new(),
             failure: None,
             discarded: false,
             _room: [Arc::new(send_room), recv_room],

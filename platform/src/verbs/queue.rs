@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use keyway::Error;
 use keyway::backend::{Handle, Job, MAX_INLINE, MAX_PIECES};
+use keyway::{Error, Rkey};
 
 use super::buffer::{Allocator, Buffer};
 use super::domain::Domain;
@@ -48,6 +48,10 @@ pub(super) struct Ticket {
     pub(super) len: u32,
     pub(super) constants: [Option<Arc<Buffer>>; MAX_PIECES],
     pub(super) path: Option<Arc<sys::Ah>>,
+    /// The open window that it invalidates.
+    pub(super) closes: Option<Rkey>,
+    /// What it binds instead, if its window is closed already.
+    pub(super) stand_in: Option<sys::Mw>,
 }
 
 impl Ticket {
@@ -76,7 +80,8 @@ impl WorkQueue {
         let place = self.free.pop().ok_or(Error::QueueFull)?;
         *serial += 1;
         let id = *serial << 1 | u64::from(receive);
-        Ok(Ticket { id, place, len: 0, constants: Default::default(), path: None })
+        let (constants, path, closes, stand_in) = Default::default();
+        Ok(Ticket { id, place, len: 0, constants, path, closes, stand_in })
     }
 
     /// The first `len` bytes of a request's scratch, as the device names them.

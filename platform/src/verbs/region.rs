@@ -38,6 +38,13 @@ enum Key {
     },
 }
 
+/// What a queue pair knows of a window that has been bound to it.
+pub(super) struct WindowState {
+    pub(super) region: Handle,
+    /// No invalidation of it has been posted, nor seen to arrive.
+    pub(super) is_open: bool,
+}
+
 impl Region {
     /// The key and the first address under which local requests reach it.
     pub(super) fn local(&self) -> (u32, u64) {
@@ -49,8 +56,12 @@ impl Region {
         (lkey, self.remote.address)
     }
 
-    pub(super) fn is_window_of(&self, queue_pair: Handle) -> bool {
-        matches!(self.key, Key::Window { qp, .. } if qp == queue_pair)
+    /// The device's window, if the region is one of `queue_pair`'s.
+    pub(super) fn window_of(&self, queue_pair: Handle) -> Result<&sys::Mw, Error> {
+        match &self.key {
+            Key::Window { qp, window } if *qp == queue_pair => Ok(window),
+            _ => Err(Error::WrongDomain),
+        }
     }
 
     /// Puts the memory out of every peer's reach.
@@ -97,6 +108,24 @@ pub(super) fn remote_rights(access: Access) -> ffi::ibv_access_flags {
     ];
     let given = pairs.into_iter().filter(|&(right, _)| access.allows(right));
     given.fold(flags(0), |all, (_, flag)| all | flag)
+}
+
+/// Makes `request` one that binds `window` to `memory`.
+pub(super) fn bind_in(
+    request: &mut ffi::ibv_send_wr,
+    window: &sys::Mw,
+    memory: &Buffer,
+    access: Access,
+) {
+    let bind_info = ffi::ibv_mw_bind_info {
+        mr: window.mr.as_ptr(),
+        addr: memory.address(),
+        length: memory.extent().1 as u64,
+        mw_access_flags: remote_rights(access).0,
+    };
+    request.opcode = ffi::ibv_wr_opcode::IBV_WR_BIND_MW;
+    request.bind_mw_tso_union.bind_mw =
+        ffi::bind_mw_t { mw: window.as_ptr(), rkey: window.rkey, bind_info };
 }
 
 impl Verbs {
@@ -163,7 +192,7 @@ impl Verbs {
             let purpose = Purpose::Bind(handle);
             self.regions.count_use(&purpose, 1);
             pair.sends.posted.push_back(Posted { ticket, purpose });
-            pair.windows.insert(handle);
+            pair.windows.insert(remote.rkey, WindowState { region: handle, is_open: true });
         }
         Ok((handle, remote))
     }
@@ -192,18 +221,10 @@ impl Verbs {
         let ticket = pair.sends.ticket(&mut self.serial, false)?;
         let mut request = ffi::ibv_send_wr {
             wr_id: ticket.id,
-            opcode: ffi::ibv_wr_opcode::IBV_WR_BIND_MW,
             send_flags: ffi::ibv_send_flags::IBV_SEND_SIGNALED.0,
             ..Zeroed::zeroed()
         };
-        let bind_info = ffi::ibv_mw_bind_info {
-            mr: window.mr.as_ptr(),
-            addr: memory.address(),
-            length: memory.len() as u64,
-            mw_access_flags: remote_rights(access).0,
-        };
-        request.bind_mw_tso_union.bind_mw =
-            ffi::bind_mw_t { mw: window.as_ptr(), rkey: window.rkey, bind_info };
+        bind_in(&mut request, &window, memory, access);
         // SAFETY: the queue pair is RC. The window and its registration exist, and the caller
         // keeps them and the memory in a region until the window has been freed.
         match unsafe { pair.raw.post_send(&mut [request]) } {
@@ -224,11 +245,13 @@ impl Verbs {
             return Err(Error::InUse);
         }
         region.close()?;
-        let Region { key, memory, original, .. } = self.regions.remove(handle)?;
+        let Region { key, remote, memory, original, .. } = self.regions.remove(handle)?;
         if let Key::Window { qp, .. } = key
             && let Ok(pair) = self.qps.get_mut(qp)
+            // The key of a window from before a reset may have been given out again.
+            && pair.windows.get(&remote.rkey).is_some_and(|window| window.region == handle)
         {
-            pair.windows.remove(&handle);
+            pair.windows.remove(&remote.rkey);
         }
         let Some(mut original) = original else { return Ok(memory) };
         original.copy_from_slice(&memory);

@@ -6,15 +6,15 @@ use ffi::ibv_send_flags as Flags;
 use ffi::ibv_wr_opcode::*;
 use keyway::backend::{Handle, Job, MAX_PIECES, Op, Part, Payload, Service};
 use keyway::wire::roce::{Atomic, SendExtra};
-use keyway::{Error, Limit, Remote};
+use keyway::{Access, Error, Limit, Remote};
 
 use super::buffer::{Allocator, Buffer};
 use super::domain::Domain;
 use super::port::Port;
-use super::qp::Settings;
+use super::qp::{QueuePair, Settings};
 use super::queue::{Ticket, WorkQueue};
-use super::region::Region;
-use super::sys::{Zeroed, ffi};
+use super::region::{Region, bind_in};
+use super::sys::{Mw, Zeroed, ffi};
 use super::table::Table;
 
 /// A UD receive begins with this much room for the network header.
@@ -120,9 +120,10 @@ impl Translator<'_> {
     pub(super) fn send(
         &self,
         job: &Job<Buffer>,
-        (qp, service, settings): (Handle, Service, &Settings),
+        (qp, pair): (Handle, &QueuePair),
         ticket: &mut Ticket,
     ) -> Result<ffi::ibv_send_wr, Error> {
+        let (service, settings) = (pair.spec.service, &pair.settings);
         self.check(job.op, service, settings)?;
         let mut request = ffi::ibv_send_wr { wr_id: ticket.id, ..Zeroed::zeroed() };
         let extra = &mut request.imm_data_invalidated_rkey_union;
@@ -171,11 +172,16 @@ impl Translator<'_> {
             }
             Op::Invalidate { window } => {
                 let region = self.regions.get(window)?;
-                if !region.is_window_of(qp) {
-                    return Err(Error::Unknown);
+                let (mr, rkey) = (&region.window_of(qp)?.mr, region.remote.rkey);
+                if pair.windows.get(&rkey).is_some_and(|it| it.region == window && it.is_open) {
+                    (extra.invalidated_rkey, ticket.closes) = (rkey.0, Some(rkey));
+                    IBV_WR_LOCAL_INV
+                } else {
+                    // rxe cannot invalidate twice. A window with no rights completes in its place.
+                    let stand_in = ticket.stand_in.insert(Mw::new(mr.clone(), 0)?);
+                    bind_in(&mut request, stand_in, &region.memory, Access::NONE);
+                    IBV_WR_BIND_MW
                 }
-                extra.invalidated_rkey = region.remote.rkey.0;
-                IBV_WR_LOCAL_INV
             }
             _ => return Err(Error::WrongState),
         };
