@@ -2,7 +2,7 @@
 
 use etherparse::PacketBuilder;
 use keyway::wire::iwarp::{
-    Cause, Framer, Framing, Message, Role, Segment, Startup, portable_crc32c,
+    Cause, Evidence, Framer, Framing, Message, Role, Segment, Startup, Terminate, portable_crc32c,
 };
 use keyway_harness::decode::Format;
 use proptest::prelude::*;
@@ -43,7 +43,8 @@ fn fpdus() -> Vec<u8> {
     for msn in 1..=5 {
         framer.write(&Segment::whole(msn, send), &vec![7; 301 * msn as usize], &mut sink);
     }
-    framer.write(&Segment::whole(1, Message::Terminate(Cause::NO_RECEIVE)), &[0, 0], &mut sink);
+    let terminate = Terminate::new(Cause::NO_RECEIVE, &Evidence::default()).0;
+    framer.write(&Segment::whole(1, Message::Terminate(terminate)), &[], &mut sink);
     bytes
 }
 
@@ -74,7 +75,7 @@ proptest! {
             frames.push(segment(Role::Initiator, 20 + start, &bytes[start..end]));
         }
         let objects = objects(&pcap(RAW_IP, &frames));
-        prop_assert_eq!(column(&objects[2..], "bytes"), [301, 602, 903, 1204, 1505, 2]);
+        prop_assert_eq!(column(&objects[2..7], "bytes"), [301, 602, 903, 1204, 1505]);
         prop_assert_eq!(column(&objects[2..], "crc"), ["ok"; 6]);
         prop_assert_eq!(&objects[7]["cause"], 0x1202);
     }

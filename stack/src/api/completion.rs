@@ -141,8 +141,7 @@ pub enum Failure {
     /// The request's own memory could not be used.
     #[error("the request's local memory could not be used")]
     LocalMemory,
-    /// The iWARP peer ended the stream for a fault that it found. Linux's siw, on a little-endian
-    /// host, swaps the cause's layer and type.
+    /// The iWARP peer ended the stream for a fault that it found.
     #[cfg(feature = "iwarp")]
     #[error("the peer terminated the stream for {0}")]
     Terminated(crate::wire::iwarp::Cause),

@@ -4,7 +4,7 @@
 //! reset, which can destroy what the peer has not read yet.
 
 use super::Tcp;
-use crate::wire::iwarp::{Cause, Evidence, Framer, MIN_SEGMENT, Message, Segment};
+use crate::wire::iwarp::{Cause, Evidence, Framer, MIN_SEGMENT, Message, Segment, Terminate};
 
 /// It has yet to send its Terminate, if it owes one, and to end its direction.
 #[derive(Debug)]
@@ -27,8 +27,9 @@ impl Closing {
             if framer.longest_in(tcp.room(stream)) < MIN_SEGMENT {
                 return Err(self);
             }
-            let terminate = Segment::whole(1, Message::Terminate(*cause));
-            framer.write(&terminate, &evidence.to_payload(), &mut |bytes| tcp.send(stream, bytes));
+            let (terminate, quotation) = Terminate::new(*cause, evidence);
+            let segment = Segment::whole(1, Message::Terminate(terminate));
+            framer.write(&segment, quotation, &mut |bytes| tcp.send(stream, bytes));
         }
         tcp.finish(stream);
         Ok(Draining(()))

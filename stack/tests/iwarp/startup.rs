@@ -100,7 +100,7 @@ fn a_ready_to_receive_message_that_was_not_agreed_is_terminated() {
         let conn = server.accept(request, Depths::both(1));
         assert_eq!(server.said(), enhanced(REPLY, CRC, PEER_TO_PEER, RTR_WRITE));
         server.hear(&fpdu(&wrong));
-        assert_eq!(segments(&server.said())[0][18..20], [0x20, 7]);
+        assert_eq!(segments(&server.said()), [terminate(0x2007, &[0, 0])]);
         assert_eq!(server.down(conn).reason(), no_match);
     }
 }

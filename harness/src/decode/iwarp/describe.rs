@@ -95,7 +95,8 @@ pub(super) fn segment(reader: &Reader) -> Line {
             line.put("original", Value::Wide(response.original.get()));
             "Atomic Response"
         }
-        Message::Terminate(cause) => {
+        Message::Terminate(terminate) => {
+            let cause = terminate.cause();
             line.put("cause", Value::Id(cause.0.into(), 4));
             line.note(cause);
             "Terminate"

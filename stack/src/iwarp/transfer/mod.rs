@@ -203,8 +203,8 @@ impl Open {
         let segment = self.reader.segment().map_err(|cause| Ending::ours(cause, true))?;
         let len = self.reader.payload_len().into();
         let result = match (segment.message, self.gate, self.fault) {
-            (Message::Terminate(cause), ..) => {
-                let failure = Failure::Terminated(cause);
+            (Message::Terminate(terminate), ..) => {
+                let failure = Failure::Terminated(terminate.cause());
                 return Err(Ending { failure, cause: None, has_evidence: false });
             }
             (_, _, Some(cause)) => Err(cause),

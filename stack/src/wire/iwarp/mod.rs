@@ -30,7 +30,7 @@ pub use framing::{Crc32c, Fpdu, Framer, Framing, MAX_SEGMENT, MIN_SEGMENT, porta
 pub use reader::{Part, Reader};
 pub use segment::{Message, Segment};
 pub use startup::{Enhanced, MAX_PRIVATE_DATA, Role, RtrKinds, Startup, StartupReader};
-pub use terminate::{Cause, Evidence};
+pub use terminate::{Cause, Evidence, Terminate};
 
 /// Takes up to `most` bytes off the front of `bytes`.
 #[inline]

@@ -1,9 +1,9 @@
 //! A DDP segment's header, with the RDMAP message that it belongs to (RFC 5041 §4, RFC 5040 §4).
 
 use zerocopy::IntoBytes;
-use zerocopy::network_endian::{U16, U32, U64};
+use zerocopy::network_endian::{U32, U64};
 
-use super::{AtomicRequest, AtomicResponse, Cause, Place, ReadRequest};
+use super::{AtomicRequest, AtomicResponse, Cause, Place, ReadRequest, Terminate};
 use crate::wire::{Rkey, header, packed_byte, take};
 
 packed_byte! {
@@ -36,6 +36,7 @@ header! {
 const VERSION: u8 = 1;
 const TAGGED_LEN: usize = size_of::<Control>() + size_of::<Place>();
 const UNTAGGED_LEN: usize = size_of::<Control>() + size_of::<Untagged>();
+pub(super) const READ_REQUEST_LEN: usize = UNTAGGED_LEN + size_of::<ReadRequest>();
 const MAX_HEAD: usize = UNTAGGED_LEN + size_of::<AtomicRequest>();
 
 /// The bytes of a segment before its payload.
@@ -61,7 +62,7 @@ const fn untagged_layout(opcode: u8) -> Option<(u32, usize)> {
         IMMEDIATE | IMMEDIATE_SOLICITED => (0, size_of::<U64>()),
         READ_REQUEST => (1, size_of::<ReadRequest>()),
         ATOMIC_REQUEST => (1, size_of::<AtomicRequest>()),
-        TERMINATE => (2, size_of::<U16>()),
+        TERMINATE => (2, size_of::<Terminate>()),
         ATOMIC_RESPONSE => (3, size_of::<AtomicResponse>()),
         _ => return None,
     })
@@ -86,7 +87,7 @@ pub(super) fn head_len(head: &[u8]) -> usize {
 }
 
 pub(super) fn is_read_request(head: &[u8]) -> bool {
-    head.len() == UNTAGGED_LEN.wrapping_add(size_of::<ReadRequest>())
+    head.len() == READ_REQUEST_LEN
         && control(head).is_some_and(|control| control.rdmap.opcode() == READ_REQUEST)
 }
 
@@ -110,7 +111,7 @@ pub enum Message {
         solicited: bool,
     },
     /// Ends the stream. The payload is the [`Evidence`](super::Evidence).
-    Terminate(Cause),
+    Terminate(Terminate),
     /// Eight bytes for the completion of a receive (RFC 7306).
     Immediate {
         /// The bytes.
@@ -196,7 +197,7 @@ impl Segment {
             Message::Write(place) | Message::ReadResponse(place) => put(place.as_bytes()),
             Message::ReadRequest(request) => put(request.as_bytes()),
             Message::Send { .. } => {}
-            Message::Terminate(cause) => put(&cause.0.to_be_bytes()),
+            Message::Terminate(terminate) => put(terminate.as_bytes()),
             Message::Immediate { data, .. } => put(&data.to_be_bytes()),
             Message::AtomicRequest(request) => put(request.as_bytes()),
             Message::AtomicResponse(response) => put(response.as_bytes()),
@@ -232,7 +233,7 @@ impl Segment {
                     .then_some(Rkey(untagged.invalidate.get())),
                 solicited: opcode >= SEND_SOLICITED,
             },
-            TERMINATE => Message::Terminate(Cause(next::<U16>(&mut head)?.get())),
+            TERMINATE => Message::Terminate(next(&mut head)?),
             // The rest are shorter than the smallest segment that a sender may be held to.
             _ if untagged.offset != 0 => return Err(Cause::OFFSET),
             _ if payload_len != 0 || !last => return Err(Cause::TOO_LONG),

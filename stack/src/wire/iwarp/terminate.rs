@@ -2,7 +2,12 @@
 
 use core::fmt;
 
-use super::segment::{Head, ddp_header_len, is_read_request};
+use zerocopy::network_endian::U16;
+
+use super::framing::LENGTH_LEN;
+use super::segment::{READ_REQUEST_LEN, ddp_header_len, is_read_request};
+use super::top_up;
+use crate::wire::header;
 
 /// Why a stream was terminated: the layer and the error type in the high byte, the code in the low.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,16 +18,12 @@ macro_rules! causes {
     ($($name:ident = $code:literal: $words:literal,)*) => {
         impl Cause {
             $(#[doc = concat!("Terminated for ", $words, ".")] pub const $name: Self = Self($code);)*
-        }
 
-        impl fmt::Display for Cause {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                let words = match self.0 {
-                    $($code => $words,)*
-                    _ => "a cause unknown here",
-                };
-                let [kind, code] = self.0.to_be_bytes();
-                write!(f, "{words} (Terminate {}/{}/{code})", kind >> 4, kind & 0xF)
+            const fn words(self) -> Option<&'static str> {
+                match self.0 {
+                    $($code => Some($words),)*
+                    _ => None,
+                }
             }
         }
     };
@@ -39,6 +40,7 @@ causes! {
     RDMAP_VERSION = 0x0205: "an unknown version of RDMAP",
     OPCODE = 0x0206: "an opcode that is unknown, turned off or out of place",
     STREAM_FAILURE = 0x0207: "a malformed message, a misaligned atomic, or too many READs at once",
+    DDP_FAILURE = 0x1000: "a failure in the sender's own DDP",
     SINK_STAG = 0x1100: "data for a key that matches no grant",
     SINK_BOUNDS = 0x1101: "data outside its region",
     SINK_STREAM = 0x1102: "data for memory granted to another peer",
@@ -59,33 +61,79 @@ causes! {
     NO_MATCHING_RTR = 0x2007: "the lack of an agreed ready-to-receive message",
 }
 
-/// The headers of the segment that a Terminate is about.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Evidence {
-    segment_len: u16,
-    head: Head,
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (words, [kind, code]) = (self.words(), self.0.to_be_bytes());
+        let words = words.unwrap_or("a cause unknown here");
+        write!(f, "{words} (Terminate {}/{}/{code})", kind >> 4, kind & 0xF)
+    }
 }
 
-const HAS_LENGTH_AND_DDP_HEADER: u8 = 0xC0;
-const HAS_RDMAP_HEADER: u8 = 0x20;
+impl core::error::Error for Cause {}
 
-impl Evidence {
-    /// Keeps as much of `head` as a Terminate quotes: whole headers only.
-    pub(super) fn new(segment_len: u16, head: &[u8]) -> Self {
-        let quoted =
-            if is_read_request(head) { Some(head) } else { head.get(..ddp_header_len(head)) };
-        Self { segment_len, head: Head::from_slice(quoted.unwrap_or_default()).unwrap_or_default() }
+header! {
+    /// The start of a Terminate: its cause, and which headers it goes on to quote.
+    pub struct Terminate: 4 bytes { cause: U16, quotes: u8, reserved: u8 }
+}
+
+const QUOTES_DDP: u8 = 0xC0;
+const QUOTES_RDMAP: u8 = 0x20;
+
+impl Terminate {
+    /// A Terminate for `cause`, and its payload: as much of `evidence` as figure 10 allows.
+    pub fn new(cause: Cause, evidence: &Evidence) -> (Self, &[u8]) {
+        let (all, head) = (&evidence.0[..], evidence.0.get(LENGTH_LEN..).unwrap_or_default());
+        let ddp = all.get(..LENGTH_LEN.wrapping_add(ddp_header_len(head)));
+        let (quotes, payload) = match (cause.0, ddp) {
+            (0x0100..=0x01FF, _) if is_read_request(head) => (QUOTES_DDP | QUOTES_RDMAP, all),
+            (0x0100..=0x02FF | 0x1100..=0x12FF, Some(ddp)) => (QUOTES_DDP, ddp),
+            _ => (0, &[][..]),
+        };
+        (Self { cause: cause.0.into(), quotes, reserved: 0 }, payload)
     }
 
-    /// What follows the cause in a Terminate.
-    pub fn to_payload(&self) -> impl core::ops::Deref<Target = [u8]> + use<> {
-        let mut payload = Head::new();
-        let flags = HAS_LENGTH_AND_DDP_HEADER
-            | if is_read_request(&self.head) { HAS_RDMAP_HEADER } else { 0 };
-        let [high, low] = self.segment_len.to_be_bytes();
-        let start: &[u8] = if self.head.is_empty() { &[0, 0] } else { &[flags, 0, high, low] };
-        // The longest quotation, a READ request's, leaves room to spare.
-        let _ = payload.extend_from_slice(start).and(payload.extend_from_slice(&self.head));
-        payload
+    /// What its sender meant.
+    ///
+    /// On a little-endian host Linux's siw swaps the layer with the type, and mirrors the flags.
+    /// That is undone where it shows: by such flags, or by a cause that is known only the other way.
+    pub fn cause(&self) -> Cause {
+        let [kind, code] = self.cause.to_bytes();
+        let [sent, swapped] =
+            [kind, kind.rotate_left(4)].map(|kind| Cause(u16::from_be_bytes([kind, code])));
+        let is_swapped = matches!(self.quotes, 1..=7) || sent.words().is_none();
+        if is_swapped && swapped.words().is_some() { swapped } else { sent }
+    }
+}
+
+/// The length and the headers of the segment that a Terminate is about. The default is none.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Evidence(heapless::Vec<u8, { LENGTH_LEN + READ_REQUEST_LEN }>);
+
+impl Evidence {
+    pub(super) fn new(segment_len: u16, mut head: &[u8]) -> Self {
+        let mut bytes = heapless::Vec::from_array(segment_len.to_be_bytes());
+        top_up(&mut bytes, usize::MAX, &mut head);
+        Self(bytes)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn siws_swapped_causes_are_put_right_and_others_kept() {
+        let table = [
+            (0x2102, 3, Cause::NO_RECEIVE),
+            (0x2007, 3, Cause::STREAM_FAILURE),
+            (0x0202, 0, Cause::CRC),
+            (0x2007, 0, Cause::NO_MATCHING_RTR),
+            (0x0207, 0xC1, Cause::STREAM_FAILURE),
+            (0x1000, 0, Cause::DDP_FAILURE),
+            (0x3456, 0, Cause(0x3456)),
+        ];
+        for (sent, quotes, meant) in table {
+            assert_eq!(Terminate { cause: U16::new(sent), quotes, reserved: 0 }.cause(), meant);
+        }
     }
 }
