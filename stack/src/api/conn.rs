@@ -142,6 +142,8 @@ pub struct Terms {
     pub peer: SocketAddr,
     /// READs and atomics in flight, unless the protocol does not say.
     pub depths: Option<Depths>,
+    /// On the iWARP engine, the most that the peer allowed and wanted, just as it said them.
+    pub peer_offer: Option<Depths>,
     /// How packets are marked.
     pub marking: Marking,
     /// The path MTU, where the protocol has one.
@@ -159,6 +161,7 @@ impl Terms {
             local,
             peer,
             depths: None,
+            peer_offer: None,
             marking: Marking::DEFAULT,
             mtu: None,
             peer_qpn: None,

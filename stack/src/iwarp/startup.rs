@@ -41,8 +41,8 @@ pub(super) struct Agreement {
     pub(super) sending: Framing,
     pub(super) receiving: Framing,
     pub(super) depths: Depths,
-    /// Otherwise the depths are only this side's word.
-    pub(super) is_negotiated: bool,
+    /// Without it the depths are only this side's word.
+    pub(super) peer_offer: Option<Depths>,
     pub(super) rtr: Option<Rtr>,
 }
 
@@ -54,7 +54,7 @@ impl Agreement {
             sending: Framing { crc, markers: peers.markers },
             receiving: Framing { crc, markers: config.markers },
             depths,
-            is_negotiated: peers.enhanced.is_some(),
+            peer_offer: peers.enhanced.map(mirrored),
             rtr: None,
         }
     }
@@ -69,7 +69,7 @@ pub(super) fn servable(resources: u16) -> u16 {
 fn within(wanted: Depths, max_resources: u16) -> Depths {
     Depths {
         local_initiator_depth: wanted.local_initiator_depth.min(MAX_INITIATOR_DEPTH),
-        local_responder_resources: servable(wanted.local_responder_resources.min(max_resources)),
+        local_responder_resources: wanted.local_responder_resources.min(max_resources),
     }
 }
 
@@ -99,12 +99,14 @@ impl Dialling {
     }
 
     pub(super) fn request(self, config: &Config) -> (Startup, AwaitingReply) {
+        let local_responder_resources = servable(self.offer.local_responder_resources);
+        let offer = Depths { local_responder_resources, ..self.offer };
         let request = Startup {
             markers: config.markers,
             crc: config.crc,
             reject: false,
             revision: if self.is_enhanced { 2 } else { 1 },
-            enhanced: self.is_enhanced.then(|| stated(self.offer, config.peer_to_peer)),
+            enhanced: self.is_enhanced.then(|| stated(offer, config.peer_to_peer)),
         };
         (request, AwaitingReply(self))
     }
@@ -199,10 +201,13 @@ impl Asked {
                 Rtr::common(taken, theirs).or(Rtr::common(taken, taken)).unwrap_or(Rtr::Write)
             });
             let least = u16::from(agreement.rtr == Some(Rtr::Read));
-            let resources = offer.local_responder_resources.min(peers.sender_ord).max(least);
+            let resources = match peers.sender_ord {
+                Enhanced::UNNEGOTIATED => offer.local_responder_resources,
+                asked => servable(offer.local_responder_resources).min(asked),
+            };
             agreement.depths = Depths {
                 local_initiator_depth: offer.local_initiator_depth.min(peers.sender_ird),
-                local_responder_resources: resources,
+                local_responder_resources: resources.max(least),
             };
             let answer = |asked, ours| if asked == Enhanced::UNNEGOTIATED { asked } else { ours };
             let ours = stated(agreement.depths, agreement.rtr.map(Rtr::alone));

@@ -74,6 +74,7 @@ pub(super) struct Stream {
     pub(super) marking: Marking,
     /// Those asked for, and then those agreed.
     pub(super) depths: Option<Depths>,
+    peer_offer: Option<Depths>,
     pub(super) deadline: Option<Instant>,
 }
 
@@ -88,6 +89,7 @@ impl Stream {
             source_port: 0,
             marking: Marking::DEFAULT,
             depths: None,
+            peer_offer: None,
             deadline: None,
         }
     }
@@ -98,7 +100,8 @@ impl Stream {
 
     pub(super) const fn terms(&self) -> Terms {
         let mut terms = Terms::new(self.ends.local, self.ends.peer);
-        (terms.depths, terms.marking) = (self.depths, self.marking);
+        (terms.depths, terms.peer_offer) = (self.depths, self.peer_offer);
+        terms.marking = self.marking;
         terms
     }
 }
@@ -207,6 +210,7 @@ impl<S: Storage> Turn<'_, S> {
                 match awaiting.hear(request, self.config) {
                     Some(asked) => {
                         self.stream.depths = asked.depths();
+                        self.stream.peer_offer = asked.depths();
                         self.stream.stage = Stage::Asked(asked);
                     }
                     None => self.note_bad_startup(),
@@ -230,7 +234,8 @@ impl<S: Storage> Turn<'_, S> {
     }
 
     fn open(&mut self, agreement: &Agreement) {
-        self.stream.depths = agreement.is_negotiated.then_some(agreement.depths);
+        self.stream.depths = agreement.peer_offer.and(Some(agreement.depths));
+        self.stream.peer_offer = agreement.peer_offer;
         self.stream.stage = Stage::Open(Open::new(agreement));
         if let Some(queues) = self.queues.as_mut().filter(|_| self.stream.stage.is_established()) {
             establish(queues);

@@ -36,37 +36,39 @@ fn a_responder_reports_the_request_whole_and_answers_within_its_means() {
         ((2, 8), (2, 8), (8, 2), (2, 8)),
         ((0x2ABC, 0x1234), (0x2ABC, 0x1234), (32, 5000), (5000, 32)),
         ((ANY, 4), (ANY, 4), (4, ANY), (5000, 4)),
-        ((4, ANY), (4, ANY), (ANY, 4), (4, 32)),
-        ((ANY, ANY), (ANY, ANY), (ANY, ANY), (5000, 32)),
+        ((4, ANY), (4, ANY), (ANY, 4), (4, 33)),
+        ((ANY, ANY), (ANY, ANY), (ANY, ANY), (5000, 33)),
     ];
     for (request, asked, reply, agreed) in table {
         let mut side = Side::new(Config::DEFAULT);
         let request = side.called(&enhanced(REQUEST, 0, request.0, request.1)).unwrap();
         assert_eq!(request.terms().depths, Some(depths(asked.0, asked.1)));
-        let conn = side.accept(request, depths(5000, 32));
+        let conn = side.accept(request, depths(5000, 33));
         assert_eq!(side.said(), enhanced(REPLY, CRC, reply.0, reply.1));
         let conn = side.up(conn);
         assert_eq!(side.depths(&conn), Some(depths(agreed.0, agreed.1)));
+        assert_eq!(side.nic.terms(&conn).unwrap().peer_offer, Some(depths(asked.0, asked.1)));
     }
 }
 
 #[test]
 fn an_initiator_lowers_its_ord_and_raises_its_ird_to_fit_the_reply() {
-    // The IRD and ORD in the Reply to an ORD of 5000 and an IRD of 4; the connection's depths.
+    // The IRD and ORD in the Reply to an ORD of 5000 and an IRD of 5, offered as 4; the connection's depths.
     let table = [
         ((8, 2), (8, 2)),
         ((9000, 4), (5000, 4)),
         ((300, MAX_RESOURCES), (300, MAX_RESOURCES)),
         ((ANY, 1), (5000, 1)),
-        ((7, ANY), (7, 4)),
+        ((7, ANY), (7, 5)),
     ];
     for (reply, agreed) in table {
         let mut side = Side::new(config(|config| config.peer_to_peer = None));
-        let conn = side.dial(Offer::DEFAULT.depths(depths(5000, 4)));
+        let conn = side.dial(Offer::DEFAULT.depths(depths(5000, 5)));
         assert_eq!(side.said(), enhanced(REQUEST, CRC, 4, 5000));
         side.hear(&enhanced(REPLY, 0, reply.0, reply.1));
         let conn = side.up(conn);
         assert_eq!(side.depths(&conn), Some(depths(agreed.0, agreed.1)));
+        assert_eq!(side.nic.terms(&conn).unwrap().peer_offer, Some(depths(reply.0, reply.1)));
     }
 }
 
@@ -106,10 +108,13 @@ fn a_rejection_carries_the_depths_that_the_server_needs() {
 fn revision_1_reports_no_depths_and_keeps_to_the_applications() {
     let mut client = Side::new(config(|config| config.revision = Revision::One));
     let mut server = Side::new(Config::DEFAULT);
-    let (conns, asked) = join([&mut client, &mut server], [depths(2, 1), depths(1, 2)], || 99);
+    let (conns, asked) = join([&mut client, &mut server], [depths(3, 1), depths(1, 3)], || 99);
     assert_eq!([asked, client.depths(&conns[0]), server.depths(&conns[1])], [None; 3]);
     (0..5).for_each(|_| client.nic.post(conns[0].qp(), Work::read(zeros(0), SINK)).unwrap());
-    assert_eq!(segments(&client.said()).len(), 2);
+    let requests = client.said();
+    assert_eq!(segments(&requests).len(), 3);
+    server.hear(&requests);
+    assert_eq!(segments(&server.said()), vec![tagged(2, SINK, &[]); 3]);
 }
 
 #[test]
