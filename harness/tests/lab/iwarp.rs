@@ -51,6 +51,8 @@ fn stock_rping_in_both_roles_with_the_crc_on_and_off() {
             let served = keyway_serves(&lab, &ours, options, size);
             for recorded in [served, keyway_calls(&lab, &theirs, options, size)] {
                 assert!(recorded.len() > 30 && recorded[2..].iter().all(|it| it["crc"] == crc));
+                // No FPDU is longer than a TCP segment on this link.
+                assert!(recorded.iter().all(|it| it["bytes"].as_u64() < Some(1460)));
             }
         }
     }

@@ -7,6 +7,7 @@ use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use keyway::iwarp::Ended;
+use keyway::wire::iwarp::Startup;
 use rustix::event::epoll::{self, EventData, EventFlags};
 use socket2::{Socket, TcpKeepalive};
 
@@ -15,19 +16,25 @@ use crate::Recorder;
 
 /// From this length on, a system call costs less than a copy.
 const DIRECT_LEN: usize = 32 << 10;
-/// The outbox is sent once it holds this much, and always has room for the longest FPDU more.
+/// The outbox is sent once it holds this much.
 const BATCH_LEN: usize = 64 << 10;
-const ROOM: usize = 66 << 10;
+/// TCP's segments change with the path and the peer's window, so they are measured this often.
+const MEASURE_EVERY: usize = 1 << 20;
 /// TCP notices nothing about a silent peer, so it is asked after, and given up within a minute.
 const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
     .with_time(Duration::from_secs(20))
     .with_interval(Duration::from_secs(5))
     .with_retries(6);
+/// The same for a peer that takes none of what is sent, which TCP would try for a quarter of an hour.
+const PATIENCE: Duration = Duration::from_secs(50);
 
 pub(super) struct Stream {
     socket: Socket,
     number: usize,
     outbox: Vec<u8>,
+    /// What one TCP segment holds, and the bytes to send before that is measured again.
+    segment_len: usize,
+    until_measuring: usize,
     is_readable: bool,
     /// The system takes nothing until epoll says so.
     is_blocked: bool,
@@ -60,12 +67,15 @@ impl Stream {
     ) -> io::Result<Self> {
         socket.set_tcp_nodelay(true)?;
         socket.set_tcp_keepalive(&KEEPALIVE)?;
+        socket.set_tcp_user_timeout(Some(PATIENCE))?;
         let data = EventData::new_u64(number as u64);
         epoll::add(epoll, &socket, data, EventFlags::IN | EventFlags::OUT)?;
         Ok(Self {
             socket,
             number,
             outbox: Vec::new(),
+            segment_len: 0,
+            until_measuring: 0,
             is_readable: false,
             is_blocked: true,
             watches_for_room: true,
@@ -112,13 +122,21 @@ impl Stream {
         if len == 0 { Err(self.failure.unwrap_or(Ended::Closed)) } else { Ok(&inbox[..len]) }
     }
 
+    /// One TCP segment's worth at a time: a NIC need not take a longer FPDU (RFC 5044 §4.5).
     #[inline]
     pub(super) fn room(&mut self, recorder: Option<&mut Recorder>) -> usize {
         // A capture is easier to read with an FPDU to a segment.
         if self.outbox.len() >= BATCH_LEN || self.capture.is_some() {
             self.write(&[], recorder);
         }
-        if self.is_blocked || self.failure.is_some() { 0 } else { ROOM }
+        if self.is_blocked || self.failure.is_some() {
+            return 0;
+        }
+        if self.until_measuring == 0 {
+            self.segment_len = Startup::MAX_LEN.max(self.socket.tcp_mss().unwrap_or(0) as usize);
+            self.until_measuring = MEASURE_EVERY;
+        }
+        self.segment_len
     }
 
     #[inline]
@@ -142,6 +160,7 @@ impl Stream {
                 Err(error) => return self.fail(&error),
             }
             self.is_blocked = taken < all;
+            self.until_measuring = self.until_measuring.saturating_sub(taken);
         }
         let sent = self.outbox.drain(..taken.min(held));
         if let Some((capture, recorder)) = self.capture.as_mut().zip(recorder) {

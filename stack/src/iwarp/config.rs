@@ -33,7 +33,8 @@ pub struct Config {
     /// Sends and takes RFC 7306's atomics and immediate data. Nothing on the wire says whether the
     /// peer has them, and one that does not ends the connection.
     pub extensions: bool,
-    /// The longest DDP segment to send, from 128 bytes to 64,768.
+    /// The longest DDP segment to send, from 128 bytes to 64,768. Segments are also cut to the
+    /// [`room`](super::Tcp::room) that TCP has.
     pub max_segment: u16,
     /// How long a peer may take over its part of the start-up, or of the close.
     pub timeout: Duration,

@@ -55,7 +55,8 @@ pub trait Tcp {
     fn receive(&mut self, stream: usize, take: impl FnMut(&[u8])) -> Result<(), Ended>;
 
     /// The bytes that [`send`](Self::send) can take now. The driver must wake the stream when this
-    /// grows, and it must be able to reach 532.
+    /// grows, and it must be able to reach 532. No FPDU is made longer, so giving at most TCP's
+    /// segment size keeps each within a segment.
     fn room(&mut self, stream: usize) -> usize;
 
     /// Takes all of `bytes`, for which there was room. A stream that has ended forgets them.
