@@ -1,9 +1,10 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::time::Duration;
 
 use rustix::process::Signal;
 
-use crate::support::{addresses, keyway, server};
+use crate::support::{addresses, keyway, server, start};
 
 #[test]
 fn the_demo_verifies_every_operation_however_the_stream_starts() {
@@ -58,9 +59,12 @@ fn a_client_falls_back_to_revision_1_unless_told_not_to() {
 fn a_server_serves_others_beside_peers_that_stall_babble_or_die() {
     let [a] = addresses();
     let server = server(&format!("rping -s -a {a} --backend iwarp -P"));
-    let [_silent, mut stalled, mut babbler] =
-        [(); 3].map(|()| TcpStream::connect((a, 7174)).unwrap());
+    let [_silent, mut stalled, mut unready, mut babbler] =
+        [(); 4].map(|()| TcpStream::connect((a, 7174)).unwrap());
     stalled.write_all(b"MPA ID Req").unwrap();
+    // It asks for peer-to-peer mode, is accepted, and never says that it is ready.
+    unready.write_all(b"MPA ID Req Frame\x10\x02\x00\x04\x80\x01\x80\x01").unwrap();
+    unready.read_exact(&mut [0; 24]).unwrap();
     babbler.write_all(b"GET / HTTP/1.1\r\n").unwrap();
     assert_eq!(babbler.read(&mut [0]).unwrap(), 0);
 
@@ -68,6 +72,21 @@ fn a_server_serves_others_beside_peers_that_stall_babble_or_die() {
     keyway(&format!("{client} -v")).after("ping data").signal(Signal::KILL).wait();
     assert_eq!(keyway(&format!("{client} -C 20 -S 65535 -V --json")).result()["pings"], 20);
     server.after("20 pings from").signal(Signal::INT).succeeds();
+}
+
+#[test]
+fn a_server_that_ran_out_of_descriptors_takes_those_who_waited() {
+    let ([a], keyway) = (addresses(), env!("CARGO_BIN_EXE_keyway"));
+    let limited = format!("--nofile=24 {keyway} rping -s -a {a} --backend iwarp -P");
+    let _server = start("prlimit", &limited).after("listening on");
+    let crowd = [(); 30].map(|()| TcpStream::connect((a, 7174)).unwrap());
+    let mut last = TcpStream::connect((a, 7174)).unwrap();
+    last.write_all(b"MPA ID Req Frame\x00\x01\x00\x00").unwrap();
+    last.set_read_timeout(Some(Duration::from_millis(200))).unwrap();
+    last.read_exact(&mut [0; 20]).unwrap_err();
+    drop(crowd);
+    last.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+    last.read_exact(&mut [0; 20]).unwrap();
 }
 
 #[test]

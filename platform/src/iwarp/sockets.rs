@@ -23,6 +23,8 @@ const INBOX_LEN: usize = 256 << 10;
 const EVENTS: usize = 256;
 /// Marks a port's number among the streams'.
 const PORT: u64 = 1 << 32;
+/// Only a change wakes a port, as the engine leaves connections waiting while its tables are full.
+const ARRIVALS: EventFlags = EventFlags::IN.union(EventFlags::ET);
 
 /// A socket that the engine should look at.
 pub(super) enum News {
@@ -37,6 +39,8 @@ pub struct SystemTcp {
     events: Vec<Event>,
     ports: Vec<Option<TcpListener>>,
     streams: Vec<Option<Stream>>,
+    /// A connection was left waiting for want of a descriptor.
+    is_starved: bool,
     /// The engine takes every byte at once, so all the streams share this.
     inbox: Box<[u8]>,
     pub(super) recorder: Option<Recorder>,
@@ -82,6 +86,7 @@ impl SystemTcp {
             events: Vec::with_capacity(EVENTS),
             ports: Vec::new(),
             streams: Vec::new(),
+            is_starved: false,
             inbox: vec![0; INBOX_LEN].into(),
             recorder: None,
         })
@@ -132,10 +137,16 @@ impl SystemTcp {
     fn open_port(&mut self, port: usize, address: SocketAddr) -> io::Result<SocketAddr> {
         let socket = bound_socket(address)?;
         socket.listen(libc::SOMAXCONN)?;
-        // Only a change wakes, as the engine leaves connections waiting while its tables are full.
-        let data = EventData::new_u64(PORT | port as u64);
-        epoll::add(&self.epoll, &socket, data, EventFlags::IN | EventFlags::ET)?;
+        epoll::add(&self.epoll, &socket, EventData::new_u64(PORT | port as u64), ARRIVALS)?;
         slot(&mut self.ports, port).insert(socket.into()).local_addr()
+    }
+
+    /// Has epoll report once more each port at which connections wait.
+    fn look_at_ports_again(&self) -> io::Result<()> {
+        let mut ports = (0..).zip(&self.ports).filter_map(|(port, it)| Some((port, it.as_ref()?)));
+        Ok(ports.try_for_each(|(port, socket)| {
+            epoll::modify(&self.epoll, socket, EventData::new_u64(PORT | port), ARRIVALS)
+        })?)
     }
 
     fn adopt(
@@ -198,7 +209,11 @@ impl Tcp for SystemTcp {
         loop {
             let (socket, peer) = match slot(&mut self.ports, port).as_ref()?.accept() {
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => continue,
-                other => other.ok()?,
+                Err(error) => {
+                    self.is_starved |= error.kind() != io::ErrorKind::WouldBlock;
+                    return None;
+                }
+                Ok(accepted) => accepted,
             };
             let adopted = socket.set_nonblocking(true).and(socket.local_addr()).and_then(|local| {
                 let ends = Ends { local, peer };
@@ -255,6 +270,7 @@ impl Tcp for SystemTcp {
     fn close(&mut self, stream: usize) {
         if let Some(stream) = self.streams[stream].take() {
             stream.close(self.epoll.as_fd(), self.recorder.as_mut());
+            self.is_starved = self.is_starved && self.look_at_ports_again().is_err();
         }
     }
 }
