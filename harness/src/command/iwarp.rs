@@ -8,9 +8,9 @@ use keyway_platform::{IwarpHost, Recorder};
 
 use super::backend::Needs;
 use super::device::Device;
-use super::options::{Options, Usage};
+use super::options::{BackendName, LinkName, Options, Usage};
 
-#[derive(Clone, Debug, clap::Args)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, clap::Args)]
 #[command(next_help_heading = "Options of the iwarp backend")]
 pub(crate) struct IwarpOptions {
     /// Do not ask for CRCs. They are still used if the peer asks
@@ -25,13 +25,13 @@ pub(crate) struct IwarpOptions {
     /// The ready-to-receive message of peer-to-peer mode
     #[arg(long, global = true, value_enum, default_value_t)]
     rtr: Rtr,
-    /// The longest DDP segment to send
-    #[arg(long, global = true, value_name = "BYTES", default_value_t = MAX_SEGMENT)]
+    /// The longest DDP segment to send [default: what fits in a TCP segment]
+    #[arg(long, global = true, value_name = "BYTES")]
     #[arg(value_parser = clap::value_parser!(u16).range(i64::from(MIN_SEGMENT)..=MAX_SEGMENT.into()))]
-    max_segment: u16,
+    max_segment: Option<u16>,
 }
 
-#[derive(Clone, Copy, Debug, Default, ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
 enum Mpa {
     /// Revision 2, and then 1 if the server hangs up
     #[default]
@@ -55,12 +55,23 @@ enum Rtr {
     None,
 }
 
+/// Refuses options that the chosen backend would ignore, where iWARP is on either side of that.
+pub(crate) fn check_options(options: &Options) -> Result<()> {
+    if options.backend != BackendName::Iwarp {
+        let why = "--no-crc, --markers, --mpa, --rtr and --max-segment need --backend iwarp";
+        ensure!(options.iwarp == IwarpOptions::default(), Usage(why.into()));
+        return Ok(());
+    }
+    ensure!(options.link == LinkName::Udp, Usage("--link is for the roce backend alone".into()));
+    options.ethernet.check_unused()
+}
+
 impl IwarpOptions {
     pub(super) fn config(&self) -> Config {
         let mut config = Config::DEFAULT;
         // Only `demo`, `perf` and `conformance` use the extensions, and their peer is this command.
         (config.crc, config.markers, config.extensions) = (!self.no_crc, self.markers, true);
-        config.max_segment = self.max_segment;
+        config.max_segment = self.max_segment.unwrap_or(MAX_SEGMENT);
         config.revision = match self.mpa {
             Mpa::Auto => Revision::TwoThenOne,
             Mpa::One => Revision::One,

@@ -17,7 +17,7 @@ mod device;
 mod endpoint;
 mod ethernet;
 mod interrupt;
-mod iwarp;
+pub(crate) mod iwarp;
 mod options;
 mod output;
 

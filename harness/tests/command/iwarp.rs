@@ -97,7 +97,9 @@ fn mistakes_are_named() {
     let listen = format!("rping -s -a {a} --backend iwarp");
     let _first = server(&listen);
     keyway(&listen).fails(&["port is in use"]);
-    for wrong in ["demo --loss 0.1", "demo --max-segment 127", &format!("pingpong ud -I {a}")] {
+    assert_eq!(keyway("demo --no-crc").wait().status, Some(2));
+    let demos = ["demo --loss 0.1", "demo --max-segment 127", "demo --link tap:x", "demo --vlan 3"];
+    for wrong in demos.into_iter().chain([&*format!("pingpong ud -I {a}")]) {
         assert_eq!(keyway(&format!("{wrong} --backend iwarp")).wait().status, Some(2), "{wrong}");
     }
 }
