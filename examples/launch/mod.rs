@@ -3,7 +3,8 @@
 use std::net::{IpAddr, SocketAddr};
 
 use anyhow::{Result, bail};
-use keyway_platform::{EngineHost, Host, UdpLink};
+use keyway::iwarp;
+use keyway_platform::{EngineHost, Host, IwarpHost, UdpLink};
 
 /// The two halves of an example.
 pub(crate) trait Example {
@@ -19,16 +20,21 @@ pub(crate) fn main<E: Example>() -> Result<()> {
     let (backend, own, server) = match &arguments[..] {
         [backend, own] => (backend, own.parse()?, None),
         [backend, own, server] => (backend, own.parse()?, Some(server.parse()?)),
-        _ => bail!("give `roce` or `verbs`, this side's address, and for a client the server's"),
+        _ => bail!("give a backend, this side's address, and for a client the server's"),
     };
     match backend.as_str() {
         "roce" => run::<E>(EngineHost::new(UdpLink::bind(own)?)?, own, server),
+        "iwarp" => {
+            let mut config = iwarp::Config::DEFAULT;
+            config.extensions = true;
+            run::<E>(IwarpHost::with_config(own, config, &iwarp::Capacity::default())?, own, server)
+        }
         #[cfg(feature = "verbs")]
         "verbs" => {
             use keyway_platform::verbs::{Config, VerbsHost};
             run::<E>(VerbsHost::open(&Config::default().address(own))?, own, server)
         }
-        _ => bail!("the backends are `roce` and, if built with `--features verbs`, `verbs`"),
+        _ => bail!("the backends are `roce`, `iwarp` and, with `--features verbs`, `verbs`"),
     }
 }
 

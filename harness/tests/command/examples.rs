@@ -1,4 +1,4 @@
-//! The examples on the software engine. The lab runs them on verbs.
+//! The examples on the software engines. The lab runs them on verbs.
 
 #[path = "../common/examples.rs"]
 mod common;
@@ -6,12 +6,17 @@ mod common;
 use crate::support::{addresses, start};
 
 #[test]
-fn the_examples_run_on_the_engine() {
+fn the_examples_run_on_the_engines() {
     for (program, server_says, client_says) in common::examples() {
-        let [server, client] = addresses();
-        let serving = start(&program, &format!("roce {server}")).after("listening on");
-        assert_eq!(start(&program, &format!("roce {client} {server}")).succeeds(), client_says);
-        let said = serving.succeeds();
-        assert!(said.ends_with(server_says), "{said}");
+        for backend in ["roce", "iwarp"] {
+            let [server, client] = addresses();
+            let serving = start(&program, &format!("{backend} {server}")).after("listening on");
+            assert_eq!(
+                start(&program, &format!("{backend} {client} {server}")).succeeds(),
+                client_says
+            );
+            let said = serving.succeeds();
+            assert!(said.ends_with(server_says), "{said}");
+        }
     }
 }
