@@ -7,6 +7,7 @@ use crate::wire::iwarp::{Crc32c, MAX_SEGMENT, RtrKinds, portable_crc32c};
 /// Which revisions of MPA an engine speaks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
 pub enum Revision {
     /// Revision 1 alone. It has no depths and no peer-to-peer mode.
     One,

@@ -6,6 +6,7 @@ use crate::{Error, Marking};
 
 /// The two ends of a stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Ends {
     /// This side's address and port.
     pub local: SocketAddr,
@@ -14,14 +15,18 @@ pub struct Ends {
 }
 
 /// Why a stream will bring no more bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
 pub enum Ended {
     /// The peer closed or reset it.
+    #[error("the peer closed the TCP connection")]
     Closed,
     /// Nothing listens on the peer's port.
+    #[error("nothing listens on the peer's port")]
     Refused,
     /// The peer did not answer, or there is no way to it.
+    #[error("the peer cannot be reached")]
     Unreachable,
 }
 
