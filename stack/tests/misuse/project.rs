@@ -20,9 +20,11 @@ impl Project {
         let _ = fs::remove_dir_all(root.join("src"));
         fs::create_dir_all(root.join("src/bin")).unwrap();
         let manifest = format!(
-            "[package]\nname = 'misuse'\nedition = '2024'\n[workspace]\n[dependencies]\nkeyway = {{ path = {stack:?}, features = ['rds'] }}\n"
+            "[package]\nname = 'misuse'\nedition = '2024'\n[workspace]\n[dependencies]\nrand_core = '*'\nkeyway = {{ path = {stack:?}, features = ['iwarp', 'rds'] }}\n"
         );
         fs::write(root.join("Cargo.toml"), manifest).unwrap();
+        // A case can take a private module in by its path.
+        std::os::unix::fs::symlink(stack.join("src"), root.join("src/stack")).unwrap();
         // The same versions as this build's, which are on this machine already.
         let lock =
             stack.ancestors().map(|folder| folder.join("Cargo.lock")).find(|lock| lock.exists());
