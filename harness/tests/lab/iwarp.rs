@@ -1,5 +1,13 @@
 //! `keyway --backend iwarp` against Linux's siw, and under Wireshark's eye.
 
+use std::iter::from_fn;
+use std::time::{Duration, Instant};
+
+use keyway::iwarp::Cause;
+use keyway::{
+    Access, Dial, Event, Failure, Inline, Piece, QpConfig, Rc, Remote, Rkey, Work, WorkKind,
+};
+use keyway_platform::{Host, IwarpHost};
 use serde_json::Value;
 
 use crate::support::{KEYWAY, Lab, Port};
@@ -75,6 +83,43 @@ fn siw_takes_each_ready_to_receive_message_that_it_knows_and_refuses_markers() {
         let client = format!("'{KEYWAY}' rping -c -a {address} --backend iwarp -C 1 {options}");
         let exit = lab.host().spawn(&client).wait();
         assert!(exit.status == 1 && exit.stderr.contains(words), "{exit:?}");
+    }
+}
+
+#[test]
+fn siws_terminates_are_understood() {
+    let lab = Lab::take();
+    let guest = lab.guest();
+    let _siw = guest.use_siw();
+    let mut server = guest.spawn(&format!("rping -s -P -a {}", guest.ipv4()));
+    server.wait_for_port(Port::Tcp(7174));
+    let mut host = IwarpHost::new(lab.host().ipv4().into()).unwrap();
+    let (pd, cq) = (host.nic().create_pd().unwrap(), host.nic().create_cq().unwrap());
+    let nowhere = Remote { address: 0, rkey: Rkey(0x0012_3456) };
+
+    // rping's receive holds 16 bytes, and siw calls one that is too small none at all.
+    for cause in [Cause::SOURCE_STAG, Cause::SINK_STAG, Cause::NO_RECEIVE] {
+        let qp = host.nic().open::<Rc>(&QpConfig::new(&pd, &cq), Access::NONE).unwrap();
+        let conn = host.nic().connect(qp, (guest.ipv4(), 7174).into(), &Dial::DEFAULT).unwrap();
+        let conn = host.establish(conn).unwrap();
+        let (buffer, nic) = (host.alloc(8).unwrap(), host.nic());
+        match cause {
+            Cause::SOURCE_STAG => nic.post(conn.qp(), Work::read(buffer, nowhere)).unwrap(),
+            Cause::SINK_STAG => nic.post(conn.qp(), Work::write(buffer, nowhere)).unwrap(),
+            _ => nic.post(conn.qp(), Work::send(Inline::new(&[0; 17]))).unwrap(),
+        }
+        host.nic().post(conn.qp(), Work::recv(Piece::empty())).unwrap();
+        let end = Instant::now() + Duration::from_secs(120);
+        while !from_fn(|| host.nic().poll(&cq)).any(|done| done.kind == WorkKind::Recv) {
+            assert!(Instant::now() < end, "siw did not end the stream for {cause}");
+            host.wait(Some(Duration::from_secs(1))).unwrap();
+        }
+        let events: Vec<_> = from_fn(|| host.nic().poll_event(&cq)).collect();
+        assert!(
+            events.contains(&Event::Failed(conn.id(), Failure::Terminated(cause))),
+            "{events:?}"
+        );
+        host.nic().discard(conn).unwrap();
     }
 }
 
