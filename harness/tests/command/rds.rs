@@ -38,6 +38,30 @@ fn ping_counts_or_runs_until_interrupted() {
 }
 
 #[test]
+fn perf_counts_the_echoes() {
+    let [there, here] = addresses();
+    let _echo = server(&format!("rds echo -a {there} -p 4000"));
+    for size in [0, 64, 1 << 20] {
+        let perf = format!("rds perf -a {there} -I {here} -p 4000 --size {size} --seconds 0.05");
+        let result = keyway(&format!("{perf} --json")).result();
+        let [messages, seconds, rate] =
+            ["messages", "seconds", "msgs_per_s"].map(|key| result[key].as_f64().unwrap());
+        assert!(messages >= 1.0 && seconds >= 0.05, "{result}");
+        assert!(result["size"] == size && (rate * seconds - messages).abs() < 0.01, "{result}");
+    }
+}
+
+#[test]
+fn it_runs_over_iwarp_too() {
+    let [there, here] = addresses();
+    let _echo = server(&format!("--backend iwarp rds echo -a {there} -p 4000"));
+    for input in ["short".into(), "long".repeat(1 << 18)] {
+        let arguments = format!("--backend iwarp -a {there} -I {here} -p 4000");
+        assert!(send(&arguments, &input).succeeds() == input);
+    }
+}
+
+#[test]
 fn failures_name_their_cause() {
     let [there, here] = addresses();
     let arguments = format!("-a {there} -I {here} -p 4000");

@@ -155,7 +155,7 @@ impl Traffic {
         match finished.kind {
             WorkKind::Read => {
                 let buffer = finished.into_buffer()?;
-                self.pattern.verify(number, &buffer)?;
+                self.pattern.sequence.verify(number, &buffer)?;
                 return Ok(Some(buffer));
             }
             WorkKind::Atomic => {
@@ -174,7 +174,9 @@ impl Traffic {
             if let (Mode::Write, Some(last)) = (self.plan.mode, lane.completed.checked_sub(1)) {
                 let into = endpoint.host.alloc(self.plan.len())?;
                 endpoint.post(lane.conn.qp(), Work::read(into, lane.memory))?;
-                self.pattern.verify(last, &endpoint.next_of(WorkKind::Read)?.into_buffer()?)?;
+                self.pattern
+                    .sequence
+                    .verify(last, &endpoint.next_of(WorkKind::Read)?.into_buffer()?)?;
             }
             endpoint.post(lane.conn.qp(), Work::send(Piece::empty()))?;
             let mut answer = || endpoint.next_of(WorkKind::Recv).map(|it| it.outcome.len);

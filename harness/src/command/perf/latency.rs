@@ -37,7 +37,7 @@ pub(super) fn measure<H: Host>(
             while let Some(finished) = endpoint.poll()? {
                 if finished.kind == WorkKind::Recv {
                     let answer = finished.into_buffer()?;
-                    traffic.pattern.verify(number, &answer)?;
+                    traffic.pattern.sequence.verify(number, &answer)?;
                     endpoint.post(traffic.lanes[0].conn.qp(), Work::recv(answer))?;
                     answered = true;
                 } else {
@@ -79,9 +79,9 @@ pub(super) fn has_landed<H: Host>(
 ) -> Result<bool> {
     let mut last = [0];
     endpoint.nic().copy_out(inbox, inbox.size() - 1, &mut last)?;
-    if !pattern.message(number).ends_with(&last) {
+    if !pattern.sequence.message(number).ends_with(&last) {
         return Ok(false);
     }
     endpoint.nic().copy_out(inbox, 0, scratch)?;
-    pattern.verify(number, scratch).map(|()| true)
+    pattern.sequence.verify(number, scratch).map(|()| true)
 }

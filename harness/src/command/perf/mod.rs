@@ -15,13 +15,14 @@ use clap::{Subcommand, value_parser};
 
 use super::backend::{self, Needs};
 use super::options::{Options, Usage, host_address};
+pub(super) use pattern::Sequence;
 use plan::{MAX_DEPTH, MAX_QPS, Mode, Plan};
 
 const DEFAULT_PORT: u16 = 18515;
 const DEFAULT_SIZE: u32 = 65536;
 const DEFAULT_LATENCY_SIZE: u32 = 64;
 /// Waking a sleeper costs more than a message does, so both sides stay awake between messages.
-const BUSY_POLL: Duration = Duration::from_micros(200);
+pub(super) const BUSY_POLL: Duration = Duration::from_micros(200);
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum Args {
@@ -69,7 +70,7 @@ pub(crate) struct Run {
     latency: bool,
 }
 
-fn seconds(text: &str) -> Result<Duration, &'static str> {
+pub(super) fn seconds(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.parse().ok().filter(|seconds| (0.001..=86400.0).contains(seconds));
     seconds.map(Duration::from_secs_f64).ok_or("it must be from 0.001 to 86400")
 }

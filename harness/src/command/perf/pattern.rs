@@ -10,9 +10,29 @@ use crate::command::endpoint::Endpoint;
 const PERIOD: usize = 251;
 
 /// A repeating sequence without zeros. Each message starts one byte further into it.
-pub(super) struct Pattern {
+pub(crate) struct Sequence {
     bytes: Vec<u8>,
     message_len: usize,
+}
+
+impl Sequence {
+    pub(crate) fn new(message_len: usize) -> Self {
+        Self { bytes: (1..=PERIOD as u8).cycle().take(message_len + PERIOD).collect(), message_len }
+    }
+
+    pub(crate) fn message(&self, number: u64) -> &[u8] {
+        &self.bytes[Pattern::offset(number)..][..self.message_len]
+    }
+
+    pub(crate) fn verify(&self, number: u64, bytes: &[u8]) -> Result<()> {
+        ensure!(bytes == self.message(number), "message {number} has the wrong bytes");
+        Ok(())
+    }
+}
+
+/// The sequence, and a region that holds it.
+pub(super) struct Pattern {
+    pub(super) sequence: Sequence,
     pub(super) region: Grant,
 }
 
@@ -22,10 +42,10 @@ impl Pattern {
         message_len: usize,
         access: Access,
     ) -> Result<Self> {
-        let bytes: Vec<u8> = (1..=PERIOD as u8).cycle().take(message_len + PERIOD).collect();
-        let region = endpoint.grant(bytes.len(), access)?;
-        endpoint.nic().copy_in(&region, 0, &bytes)?;
-        Ok(Self { bytes, message_len, region })
+        let sequence = Sequence::new(message_len);
+        let region = endpoint.grant(sequence.bytes.len(), access)?;
+        endpoint.nic().copy_in(&region, 0, &sequence.bytes)?;
+        Ok(Self { sequence, region })
     }
 
     pub(super) fn offset(number: u64) -> usize {
@@ -34,15 +54,6 @@ impl Pattern {
 
     pub(super) fn piece<M: Buffer>(&self, number: u64) -> Piece<M, ReadOnly> {
         let start = Self::offset(number);
-        Piece::region(&self.region, start..start + self.message_len)
-    }
-
-    pub(super) fn message(&self, number: u64) -> &[u8] {
-        &self.bytes[Self::offset(number)..][..self.message_len]
-    }
-
-    pub(super) fn verify(&self, number: u64, bytes: &[u8]) -> Result<()> {
-        ensure!(bytes == self.message(number), "message {number} has the wrong bytes");
-        Ok(())
+        Piece::region(&self.region, start..start + self.sequence.message_len)
     }
 }

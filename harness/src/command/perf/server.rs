@@ -127,7 +127,7 @@ impl Visit {
             self.confirmed += 1;
             return endpoint.post(conn.qp(), Work::send(Piece::empty()));
         }
-        self.pattern.verify(*number, &buffer[..len])?;
+        self.pattern.sequence.verify(*number, &buffer[..len])?;
         endpoint.post(conn.qp(), Work::recv(buffer).tag(tag))?;
         if self.plan.latency {
             endpoint.post(conn.qp(), Work::send(self.pattern.piece(*number)))?;

@@ -1,4 +1,4 @@
-//! `keyway rds send` and `keyway rds ping`.
+//! `keyway rds send` and `keyway rds ping`, and what they share with `keyway rds perf`.
 
 use std::io::{Read, Write, stdin, stdout};
 use std::net::{IpAddr, SocketAddr};
@@ -23,6 +23,7 @@ const PING_INTERVAL: Duration = Duration::from_millis(200);
 pub(super) enum Errand {
     Send(Vec<u8>),
     Ping(u64),
+    Measure { size: usize, time: Duration },
 }
 
 impl Errand {
@@ -52,6 +53,7 @@ impl Program for Client<'_> {
         let work = match self.errand {
             Errand::Send(ref bytes) => self.send(&mut station, bytes),
             Errand::Ping(count) => self.ping(&mut station, count),
+            Errand::Measure { size, time } => self.measure(&mut station, size, time),
         };
         match work {
             // No goodbye: Linux would dial again at once, and reject the next run for the seconds
@@ -97,7 +99,7 @@ impl Client<'_> {
     }
 
     /// Sends a datagram, and waits for the server's reply.
-    fn ask<H: Host>(&self, station: &mut Station<H>, bytes: &[u8]) -> Result<Vec<u8>> {
+    pub(super) fn ask<H: Host>(&self, station: &mut Station<H>, bytes: &[u8]) -> Result<Vec<u8>> {
         let (server, started) = (self.server, Instant::now());
         let message = Message::new(station.endpoint.buffer_with(bytes)?).tos(self.tos);
         (station.rds.send_to(&station.socket, server, message).map_err(Refused::give_up))

@@ -2,15 +2,19 @@
 
 mod client;
 mod echo;
+mod perf;
 mod station;
 
 use std::net::IpAddr;
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::value_parser;
+use keyway::rds::MAX_MESSAGE_LEN;
 
 use super::backend;
 use super::options::{Options, host_address};
+use super::perf::seconds;
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Args {
@@ -39,6 +43,21 @@ pub(crate) enum Args {
         #[arg(short = 'C', value_name = "N", default_value_t = 0)]
         count: u64,
     },
+    /// Measure how many datagrams an echo server sends back in a second
+    Perf {
+        #[command(flatten)]
+        route: Route,
+        /// The server's RDS port
+        #[arg(short, value_parser = value_parser!(u16).range(2..))]
+        port: u16,
+        /// The bytes in each datagram
+        #[arg(long, value_name = "BYTES", default_value_t = 64)]
+        #[arg(value_parser = value_parser!(u32).range(..=MAX_MESSAGE_LEN as i64))]
+        size: u32,
+        /// How long to run
+        #[arg(long, value_name = "S", default_value = "2", value_parser = seconds)]
+        seconds: Duration,
+    },
 }
 
 #[derive(Debug, clap::Args)]
@@ -62,6 +81,9 @@ pub(crate) fn run(options: &Options, args: &Args) -> Result<()> {
         }
         Args::Send { ref route, port } => (route, port, client::Errand::from_standard_input()?),
         Args::Ping { ref route, count } => (route, 0, client::Errand::Ping(count)),
+        Args::Perf { ref route, port, size, seconds } => {
+            (route, port, client::Errand::Measure { size: size as usize, time: seconds })
+        }
     };
     let own = options.client_address(route.own_address, route.address)?;
     let server = (route.address, port).into();

@@ -12,11 +12,13 @@ use keyway_platform::{Buf, Clock, Heap, Host};
 
 use crate::command::backend::Needs;
 use crate::command::endpoint::{Endpoint, LINGER, PATIENCE};
+use crate::command::perf::BUSY_POLL;
 
 pub(super) fn needs(address: IpAddr, connections: u32) -> Needs {
     let config = Config::new(address);
     // Each connection's last queue pair may still be saying goodbye.
-    Needs::at(address).queue_pairs(2 * connections, config.send_ring.max(config.recv_ring).into())
+    let depth = config.send_ring.max(config.recv_ring).into();
+    Needs { busy_poll: BUSY_POLL, ..Needs::at(address).queue_pairs(2 * connections, depth) }
 }
 
 pub(super) struct Station<'a, H: Host> {
@@ -34,6 +36,8 @@ impl<'a, H: Host> Station<'a, H> {
     ) -> Result<Self> {
         let (mut config, mut capacity) = (Config::new(address), Capacity::default());
         (config.patience, capacity.connections) = (Some(PATIENCE), connections as usize);
+        // Linux goes without them, but iWARP has no RNR NAK to hold a sender back.
+        config.credits = true;
         let memory = endpoint.host.alloc(config.memory_len(capacity.connections))?;
         let tables = Tables::allocate(&capacity)?;
         let mut rds = Rds::open(endpoint.nic(), &config, tables, memory, &mut rand::rng())
