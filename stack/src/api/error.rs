@@ -142,6 +142,10 @@ pub enum Table {
     /// PUTs and GETs that are not yet done.
     #[error("transfers")]
     Transfers,
+    /// Queue pairs that use TID RDMA.
+    #[error("TID RDMA peers")]
+    #[cfg(feature = "tid")]
+    Tid,
 }
 
 /// A value that has a limit.

@@ -54,7 +54,11 @@ impl<S: Storage, R: Rng> Backend for Engine<S, R> {
         let mtu = self.config().mtu;
         let (mut queues, _) = self.transports.device.held(qp)?;
         match to {
-            Transition::Fail => queues.fail(Failure::Flushed),
+            Transition::Fail => {
+                queues.fail(Failure::Flushed);
+                let ix = queues.ix();
+                self.transports.note_ended(ix);
+            }
             Transition::Reset => {
                 let qp = self.transports.device.reset(qp)?;
                 *qp = Qp::new(qp.qpn, qp.service(), mtu);
@@ -68,9 +72,13 @@ impl<S: Storage, R: Rng> Backend for Engine<S, R> {
     }
 
     fn discard(&mut self, qp: Handle) -> Result<(), Error> {
-        match self.transports.device.peek_held(qp)?.1.connection {
+        let (ix, state, _) = self.transports.device.peek_held(qp)?;
+        match state.connection {
             Some(_) => self.cm.discard(qp, &mut self.transports),
-            None => self.transports.device.discard(qp),
+            None => {
+                self.transports.note_ended(ix);
+                self.transports.device.discard(qp)
+            }
         }
     }
 

@@ -5,23 +5,23 @@ use core::fmt;
 use crate::wire::Malformed;
 
 macro_rules! drop_reasons {
-    ($(#[$doc:meta])* $($name:ident: $words:literal,)*) => {
+    ($(#[$doc:meta])* $($name:ident $(if $feature:literal)?: $words:literal,)*) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         #[cfg_attr(feature = "defmt", derive(defmt::Format))]
         #[non_exhaustive]
         pub enum DropReason {
-            $(#[doc = concat!("Dropped because ", $words, ".")] $name,)*
+            $($(#[cfg(feature = $feature)])? #[doc = concat!("Dropped because ", $words, ".")] $name,)*
         }
 
         impl DropReason {
-            const ALL: &[Self] = &[$(Self::$name,)*];
+            const ALL: &[Self] = &[$($(#[cfg(feature = $feature)])? Self::$name,)*];
         }
 
         impl fmt::Display for DropReason {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 f.write_str(match self {
-                    $(Self::$name => $words,)*
+                    $($(#[cfg(feature = $feature)])? Self::$name => $words,)*
                 })
             }
         }
@@ -60,6 +60,9 @@ drop_reasons! {
     StaleConnection: "its sender's queue pair is still in an older connection",
     UnknownConnection: "it belongs to no connection",
     UnexpectedMessage: "its connection is in no state for it",
+    StaleGeneration if "tid": "its TID flow has moved on to another generation",
+    ForeignEntry if "tid": "its TID entry is not the one that its segment was granted",
+    OutsideEntry if "tid": "its offset or length does not fit its place in its TID entry",
 }
 
 impl core::error::Error for DropReason {}
@@ -95,6 +98,15 @@ pub struct Counters {
     /// Congestion notifications acted on.
     #[cfg(feature = "congestion")]
     pub notifications_obeyed: u64,
+    /// TID segments received in full.
+    #[cfg(feature = "tid")]
+    pub tid_segments: u64,
+    /// RESYNCs sent, because a TID WRITE's acknowledgements had stopped.
+    #[cfg(feature = "tid")]
+    pub tid_resyncs: u64,
+    /// Queue pairs failed, because their peers had left TID grants unused for too long.
+    #[cfg(feature = "tid")]
+    pub tid_reaped: u64,
     drops: [u32; DropReason::ALL.len()],
 }
 

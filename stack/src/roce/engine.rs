@@ -38,6 +38,8 @@ impl<S: Storage, R: Rng> Engine<S, R> {
             replies: tables.replies,
             #[cfg(feature = "congestion")]
             congestion: Default::default(),
+            #[cfg(feature = "tid")]
+            tid: None,
             max_resources: u8::try_from(rows_per_qp).unwrap_or(0),
         };
         let cm = Cm::new(

@@ -51,6 +51,8 @@ mod replies;
 mod requester;
 mod responder;
 mod tables;
+#[cfg(feature = "tid")]
+pub mod tid;
 mod transports;
 #[cfg(feature = "ethernet")]
 pub(crate) mod turns;

@@ -4,7 +4,7 @@ use core::net::IpAddr;
 
 use super::Config;
 use crate::backend::{Job, Op};
-use crate::wire::roce::{Crc32, Envelope, Header, Operation, Position, Reth};
+use crate::wire::roce::{Crc32, Emitted, Envelope, Header, Operation, Position, Reth};
 use crate::{Marking, Mtu, Qpn, Remote};
 
 /// A packet at the front of the buffer given to [`transmit`](crate::Nic::transmit), lacking only its ICRC.
@@ -71,7 +71,16 @@ impl<'a> Draft<'a> {
 
     /// Writes the headers, over any earlier attempt, and returns the place of the payload.
     pub(super) fn write(&mut self, header: &Header, payload_len: u32) -> Option<&mut [u8]> {
-        let emitted = header.emit(payload_len as usize, self.buffer)?;
+        self.write_with(|buffer| header.emit(payload_len as usize, buffer))
+    }
+
+    /// The same, for headers that `emit` lays out.
+    #[inline]
+    pub(super) fn write_with(
+        &mut self,
+        emit: impl FnOnce(&mut [u8]) -> Option<Emitted<'_>>,
+    ) -> Option<&mut [u8]> {
+        let emitted = emit(self.buffer)?;
         self.len = emitted.len;
         Some(emitted.payload)
     }

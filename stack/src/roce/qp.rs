@@ -8,6 +8,8 @@ use super::replies::Reply;
 use super::requester::Requester;
 use super::responder::Responder;
 use super::tables::MAX_DEPTH;
+#[cfg(feature = "tid")]
+use super::tid;
 #[cfg(feature = "unreliable")]
 use super::unreliable::{Uc, Ud};
 use super::{Config, Counters, DropReason};
@@ -51,13 +53,17 @@ pub(super) struct Context<'a, S: Storage> {
     pub(super) queues: Queues<'a, S>,
     pub(super) replies: &'a mut [Reply],
     pub(super) counters: &'a mut Counters,
+    #[cfg(feature = "tid")]
+    pub(super) tid: Option<&'a mut tid::Shared<S>>,
 }
 
 /// The two halves take turns, so that neither a long READ nor a long WRITE starves the other.
-struct Rc {
-    requester: Requester,
-    responder: Responder,
-    responder_went_last: bool,
+pub(super) struct Rc {
+    pub(super) requester: Requester,
+    pub(super) responder: Responder,
+    pub(super) responder_went_last: bool,
+    #[cfg(feature = "tid")]
+    pub(super) tid: tid::Standing,
 }
 
 enum Transport {
@@ -104,6 +110,8 @@ impl Qp {
                 requester: Requester::new(Psn::new(0), 0, &Recovery::DEFAULT, 0),
                 responder: Responder::new(Psn::new(0), 0, RnrCode::new(0)),
                 responder_went_last: true,
+                #[cfg(feature = "tid")]
+                tid: tid::Standing::NEW,
             }),
         };
         let route = Route {
@@ -141,7 +149,7 @@ impl Qp {
     }
 
     #[inline]
-    const fn rc(&self) -> Option<&Rc> {
+    pub(super) const fn rc(&self) -> Option<&Rc> {
         match &self.transport {
             Transport::Rc(rc) => Some(rc),
             #[cfg(feature = "unreliable")]
@@ -150,7 +158,7 @@ impl Qp {
     }
 
     #[inline]
-    const fn rc_mut(&mut self) -> Option<&mut Rc> {
+    pub(super) const fn rc_mut(&mut self) -> Option<&mut Rc> {
         match &mut self.transport {
             Transport::Rc(rc) => Some(rc),
             #[cfg(feature = "unreliable")]
@@ -345,6 +353,10 @@ impl Qp {
         if self.shaper.has_work() {
             return true;
         }
+        #[cfg(feature = "tid")]
+        if self.rc().is_some_and(|rc| rc.tid.has_work) {
+            return true;
+        }
         self.rc().is_some_and(|rc| rc.responder.has_work())
             || queues.has_unsent()
             || queues.state.phase == Phase::Draining
@@ -355,6 +367,8 @@ impl Qp {
         let deadline = self.rc().and_then(|rc| rc.requester.deadline());
         #[cfg(feature = "congestion")]
         let deadline = deadline.into_iter().chain(self.shaper.deadline()).min();
+        #[cfg(feature = "tid")]
+        let deadline = deadline.into_iter().chain(self.rc().and_then(|rc| rc.tid.deadline)).min();
         deadline.filter(|_| !queues.state.has_failed())
     }
 
@@ -363,6 +377,8 @@ impl Qp {
         self.shaper.check_timer(cx.now);
         if let Some(rc) = self.rc_mut().filter(|_| !cx.queues.state.has_failed()) {
             rc.requester.check_timer(cx);
+            #[cfg(feature = "tid")]
+            tid::check_timer(rc, cx);
         }
     }
 
@@ -375,6 +391,8 @@ impl Qp {
     ) -> Result<(), DropReason> {
         let is_datagram = match (self.service(), packet.header.service) {
             (Service::Rc, roce::Service::Rc) | (Service::Uc, roce::Service::Uc) => false,
+            #[cfg(feature = "tid")]
+            (Service::Rc, roce::Service::Tid) => false,
             (Service::Ud, roce::Service::Ud) => true,
             (service, roce::Service::Congestion) if cfg!(feature = "congestion") => {
                 service == Service::Ud
@@ -403,6 +421,8 @@ impl Qp {
         cx: &mut Context<'_, S>,
     ) -> Result<(), DropReason> {
         match &mut self.transport {
+            #[cfg(feature = "tid")]
+            Transport::Rc(rc) if rc.tid.takes(packet) => tid::receive(rc, packet, cx),
             Transport::Rc(rc) if packet.header.operation.is_response() => {
                 rc.requester.receive(packet, cx)
             }
@@ -425,6 +445,10 @@ impl Qp {
             && !cx.queues.state.has_failed()
             && cx.pace.allows_data();
         match &mut self.transport {
+            #[cfg(feature = "tid")]
+            Transport::Rc(rc) if rc.tid.is_involved() => {
+                tid::transmit(rc, may_send, cx, draft).map(|()| self.route)
+            }
             Transport::Rc(rc) => rc.transmit(may_send, cx, draft).map(|()| self.route),
             #[cfg(feature = "unreliable")]
             _ if !may_send => None,
@@ -438,7 +462,7 @@ impl Qp {
 
 impl Rc {
     #[inline]
-    fn transmit<S: Storage>(
+    pub(super) fn transmit<S: Storage>(
         &mut self,
         may_send: bool,
         cx: &mut Context<'_, S>,

@@ -1,5 +1,11 @@
 //! The half of an RC queue pair that executes the peer's requests, each exactly once.
 
+#[cfg(feature = "tid")]
+mod handover;
+
+#[cfg(feature = "tid")]
+pub(super) use handover::Order;
+
 use super::DropReason;
 use super::incoming::Verified;
 use super::outgoing::{Draft, Segment};

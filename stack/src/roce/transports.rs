@@ -56,6 +56,8 @@ pub(super) struct Transports<S: Storage> {
     pub(super) max_resources: u8,
     #[cfg(feature = "congestion")]
     pub(super) congestion: super::congestion::Settings,
+    #[cfg(feature = "tid")]
+    pub(super) tid: Option<super::tid::Shared<S>>,
 }
 
 #[inline]
@@ -81,6 +83,8 @@ impl<S: Storage> Transports<S> {
             queues,
             replies,
             counters: &mut self.counters,
+            #[cfg(feature = "tid")]
+            tid: self.tid.as_mut(),
         };
         Some((qp, cx, &mut self.schedule))
     }
@@ -139,6 +143,8 @@ impl<S: Storage> Transports<S> {
         #[cfg(not(feature = "congestion"))]
         let result = qp.receive(packet, &mut cx);
         plan(qp, &cx.queues, schedule);
+        #[cfg(feature = "tid")]
+        self.serve_tid_waiters();
         result
     }
 
@@ -148,6 +154,16 @@ impl<S: Storage> Transports<S> {
             qp.check_timer(&mut cx);
             plan(qp, &cx.queues, schedule);
         }
+        #[cfg(feature = "tid")]
+        self.serve_tid_waiters();
+    }
+
+    /// Frees what queue pair `ix` shares with others, now that it has been failed or is to be cleared.
+    #[inline]
+    #[cfg_attr(not(feature = "tid"), expect(unused_variables, reason = "only grants are shared"))]
+    pub(super) fn note_ended(&mut self, ix: Ix) {
+        #[cfg(feature = "tid")]
+        self.end_tid(ix);
     }
 
     /// Writes, out of its turn, the acknowledgement that a closed queue pair still owes.
@@ -186,6 +202,8 @@ impl<S: Storage> Transports<S> {
             None => schedule.rest(),
         }
         Task::Qp(ix).plan(false, qp.deadline(&cx.queues), schedule);
+        #[cfg(feature = "tid")]
+        self.serve_tid_waiters();
         sent.map(|(route, _)| route)
     }
 }

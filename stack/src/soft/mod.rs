@@ -1,6 +1,8 @@
 //! What every software engine has, whatever it speaks on the wire: queues, completions, events,
 //! granted memory and timers.
 
+#[cfg(feature = "tid")]
+mod ahead;
 mod completions;
 mod delegate;
 mod device;

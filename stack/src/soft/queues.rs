@@ -311,7 +311,7 @@ impl<S: Storage> Queues<'_, S> {
     }
 
     #[inline]
-    fn fill(&mut self, work: WorkIx, offset: u32, bytes: &[u8]) -> Option<()> {
+    pub(super) fn fill(&mut self, work: WorkIx, offset: u32, bytes: &[u8]) -> Option<()> {
         let Common { pool, regions, .. } = &mut *self.common;
         regions.scatter(&mut pool.get_mut(work)?.job.payload, offset as usize, bytes)
     }

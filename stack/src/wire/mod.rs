@@ -13,6 +13,8 @@ mod numbers;
 #[cfg(feature = "rds")]
 pub mod rds;
 pub mod roce;
+#[cfg(feature = "tid")]
+pub mod tid;
 
 pub use numbers::{Mtu, Psn, QKey, Qpn, Rkey, U24};
 

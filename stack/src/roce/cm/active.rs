@@ -113,6 +113,11 @@ impl<S: Storage> Cm<S> {
         // The REP's depths are final, and Linux does not hold them to the REQ's.
         handshake.responder_resources = rep.initiator_depth;
         handshake.data.set_peers(&rep.private_data);
+        #[cfg(feature = "tid")]
+        let tid_qp = transports.without_tid_marker(&rep.private_data).and_then(|private_data| {
+            handshake.data.set_peers(&private_data);
+            connection.qp()
+        });
 
         let (peer, peer_qpn) = (connection.peer, connection.peer_qpn);
         if self.supersede(peer, peer_qpn, transports) {
@@ -128,7 +133,11 @@ impl<S: Storage> Cm<S> {
             return Err(DropReason::UnacceptableRequest);
         }
         self.directory.set(Key::Qp(peer, peer_qpn), ix, true);
-        self.apply(ix, Input::Rep, transports)
+        self.apply(ix, Input::Rep, transports)?;
+        // With no room for another peer, the connection is plain RC.
+        #[cfg(feature = "tid")]
+        let _ = tid_qp.map(|qp| transports.negotiate_tid(qp));
+        Ok(())
     }
 
     /// Makes ready to ask again with the next smaller MTU, if that is allowed: the CM cannot negotiate one.

@@ -188,7 +188,10 @@ impl<S: Storage> Cm<S> {
 
     fn end(&mut self, ix: Ix, reason: CloseReason, transports: &mut Transports<S>) -> Option<()> {
         match self.connections.get(ix)?.holder {
-            Holder::Qp(qp) => drop(transports.device.qp(qp)?.0.close(reason)),
+            Holder::Qp(qp) => {
+                transports.device.qp(qp)?.0.close(reason);
+                transports.note_ended(qp);
+            }
             Holder::Port(port) => self.leave_port(ix, port, Holder::Nobody)?,
             Holder::Request | Holder::Lookup => self.opening(ix)?.1.ended = Some(reason),
             Holder::Nobody => {}

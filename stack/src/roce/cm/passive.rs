@@ -252,6 +252,12 @@ impl<S: Storage> Cm<S> {
             return Err(Error::WrongState);
         }
         handshake.data.set_ours(offer.private_data);
+        #[cfg(feature = "tid")]
+        if let (Service::Rc, Some(marked)) =
+            (service, transports.with_tid_marker(offer.private_data))
+        {
+            handshake.data.set_ours(&marked);
+        }
         handshake.limit_depths(offer.depths, transports.max_resources);
         (handshake.receive_psn, handshake.rnr_delay) = (receive_psn, offer.rnr_delay.code());
         handshake.peer_rnr_retries = offer.peer_rnr_retries.code();

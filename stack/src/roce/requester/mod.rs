@@ -8,6 +8,8 @@
 //! Recovery is go-back-N: `next` returns to `unacked`. A request's PSNs follow from the lengths of
 //! those before it, so they come out the same each time and are stored nowhere.
 
+#[cfg(feature = "tid")]
+mod handover;
 mod responses;
 mod sending;
 
@@ -60,7 +62,10 @@ pub(super) struct Requester {
 
 impl Requester {
     /// Each timeout in a row doubles the next, up to the four times that the standard allows.
-    const MAX_BACKOFF_DOUBLINGS: u8 = 2;
+    #[inline]
+    pub(super) fn doublings(timeouts: u8) -> u32 {
+        timeouts.min(2).into()
+    }
 
     pub(super) fn new(psn: Psn, depth: u8, recovery: &Recovery, window: u16) -> Self {
         Self {
@@ -114,8 +119,8 @@ impl Requester {
 
     #[inline]
     fn start_ack_timer(&mut self, now: Instant) {
-        let doublings = self.timed_out.min(Self::MAX_BACKOFF_DOUBLINGS);
-        self.deadline = now.plus_nanos(self.timeout.nanos().wrapping_shl(doublings.into()));
+        let doublings = Self::doublings(self.timed_out);
+        self.deadline = now.plus_nanos(self.timeout.nanos().wrapping_shl(doublings));
         self.timer = if self.timeout == TimeoutCode::NEVER { Timer::Off } else { Timer::Ack };
     }
 

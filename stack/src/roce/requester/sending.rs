@@ -67,7 +67,7 @@ impl Requester {
 
     /// Gets to a request that may start now, doing on the way those that need no packet.
     #[inline]
-    fn start_request<S: Storage>(&mut self, queues: &mut Queues<'_, S>) -> Option<()> {
+    pub(super) fn start_request<S: Storage>(&mut self, queues: &mut Queues<'_, S>) -> Option<()> {
         let is_idle = self.unacked == self.frontier;
         if queues.state.phase > Phase::Rts && self.next == self.frontier {
             if is_idle {

@@ -59,7 +59,10 @@ impl RnrCode {
 
     /// The shortest wait that is no shorter than `time`, or else the longest.
     pub fn at_least(time: Duration) -> Self {
-        let nanos = crate::time::nanos(time);
+        Self::at_least_nanos(crate::time::nanos(time))
+    }
+
+    pub(crate) fn at_least_nanos(nanos: u64) -> Self {
         Self((1..32).find(|&code| Self(code).nanos() >= nanos).unwrap_or(0))
     }
 

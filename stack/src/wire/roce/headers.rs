@@ -34,6 +34,8 @@ packed_byte! {
     pub struct BthAck {
         /// The requester wants this packet acknowledged.
         pub requested, set_requested: 7;
+        /// The top of a flow PSN in TID RDMA, and reserved elsewhere.
+        pub flow_psn_high, set_flow_psn_high: 6, 0;
     }
 }
 

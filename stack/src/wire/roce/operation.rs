@@ -19,6 +19,9 @@ pub enum Service {
     Ud = 0x60,
     /// Congestion notification, outside every sequence.
     Congestion = 0x80,
+    /// TID RDMA, on a reliable connection.
+    #[cfg(feature = "tid")]
+    Tid = 0xE0,
 }
 
 /// Where a packet stands in its message.
@@ -156,6 +159,9 @@ pub enum Operation {
     },
     /// A request to slow down (CNP).
     CongestionNotification,
+    /// TID RDMA, with the low bits of its opcode. [`Message`](crate::wire::tid::Message) reads the rest.
+    #[cfg(feature = "tid")]
+    Tid(u8),
 }
 
 const SEND: u8 = 0x00;
@@ -232,6 +238,8 @@ impl Operation {
                 (Service::Ud, Self::Datagram { deth, immediate })
             }
             (4, CONGESTION_NOTIFICATION) => (Service::Congestion, Self::CongestionNotification),
+            #[cfg(feature = "tid")]
+            (7, ..8) => (Service::Tid, Self::Tid(code)),
             _ => return Err(Malformed::Opcode),
         })
     }
@@ -337,6 +345,8 @@ impl Operation {
                 DATAGRAM | u8::from(immediate.is_some())
             }
             Self::CongestionNotification => CONGESTION_NOTIFICATION,
+            #[cfg(feature = "tid")]
+            Self::Tid(code) => code & 7,
         })
     }
 }

@@ -1,0 +1,33 @@
+//! How the requester lends the send queue to TID RDMA, between two requests.
+
+use super::Requester;
+use crate::Psn;
+use crate::soft::Queues;
+use crate::storage::Storage;
+use crate::wire::roce::TimeoutCode;
+
+impl Requester {
+    /// Whether the next packet would start a request that has never been sent, and may start now.
+    pub(in crate::roce) fn is_at_new_request<S: Storage>(
+        &mut self,
+        queues: &mut Queues<'_, S>,
+    ) -> bool {
+        self.next_index == 0 && self.next == self.frontier && self.start_request(queues).is_some()
+    }
+
+    /// The next PSN, if every request that has started has finished.
+    pub(in crate::roce) fn idle_at(&self) -> Option<Psn> {
+        (self.oldest == self.frontier).then_some(self.frontier)
+    }
+
+    /// Takes the queue back, with every PSN before `psn` used and answered.
+    pub(in crate::roce) fn resume_at(&mut self, psn: Psn) {
+        (self.oldest, self.unacked, self.next, self.frontier, self.asked) =
+            (psn, psn, psn, psn, psn);
+    }
+
+    /// The ACK timeout, and the retries.
+    pub(in crate::roce) const fn patience(&self) -> (TimeoutCode, u8) {
+        (self.timeout, self.retries)
+    }
+}

@@ -1,0 +1,165 @@
+//! A flow: the segments that one sink has granted, and which of their packets have arrived.
+
+use heapless::Deque;
+
+use super::WINDOW;
+use crate::soft::Ix;
+use crate::wire::tid::{Data, FlowPsn, Tid};
+use crate::{Mtu, roce::DropReason};
+
+/// The bitmap of a segment's first `count` packets.
+pub(super) fn first_packets(count: u32) -> u64 {
+    !u64::MAX.checked_shl(count).unwrap_or(0)
+}
+
+/// Whether the sender has been told of a grant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Notice {
+    Due,
+    Sent,
+    /// It seems to have missed it, and gets the same grant again.
+    DueAgain,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Segment {
+    /// Freed as soon as nothing is missing.
+    pub(super) entry: Ix,
+    pub(super) len: u32,
+    /// The sequence number of its first packet.
+    pub(super) start: u16,
+    pub(super) notice: Notice,
+    pub(super) missing: u64,
+    /// The missing packets that the sender is to be asked for again.
+    pub(super) to_ask: u64,
+}
+
+impl Segment {
+    pub(super) fn tid(&self) -> Tid {
+        Tid::of_slot(u32::try_from(self.entry.position()).unwrap_or(0))
+    }
+
+    /// The bit of a packet of `len` bytes, if it is one that is missing, in just its own place.
+    pub(super) fn check(&self, data: &Data, len: usize, mtu: Mtu) -> Result<u64, DropReason> {
+        if data.tid != self.tid() {
+            return Err(DropReason::ForeignEntry);
+        }
+        let index = u32::from(data.flow.sequence.wrapping_sub(self.start));
+        let room = self.len.saturating_sub(data.offset).min(mtu.bytes());
+        if data.offset != mtu.span(index) || len != room as usize || room == 0 {
+            return Err(DropReason::OutsideEntry);
+        }
+        Some(1u64.wrapping_shl(index) & self.missing)
+            .filter(|&bit| bit != 0)
+            .ok_or(DropReason::Duplicate)
+    }
+
+    /// Its packets that come before `sequence`.
+    fn before(&self, sequence: u16) -> u64 {
+        first_packets(sequence.saturating_sub(self.start).into())
+    }
+
+    pub(super) fn repeat_notice(&mut self) {
+        if self.notice == Notice::Sent && self.missing != 0 {
+            self.notice = Notice::DueAgain;
+        }
+    }
+}
+
+/// What is holding packets up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Hitch {
+    None,
+    /// Without selective resend: a gap has been reported, and is reported only once.
+    Gap,
+    /// Packets were turned away, and are to be asked for when the next segment finishes.
+    TurnedAway,
+}
+
+pub(super) struct Flow {
+    /// Oldest first. One that has finished stays until all before it have.
+    pub(super) segments: Deque<Segment, { WINDOW as usize }>,
+    /// The sequence number that the next segment starts at.
+    frontier: u16,
+    /// The one after the highest that has been seen, or without selective resend, placed.
+    expected: u16,
+    grants: u8,
+    hitch: Hitch,
+}
+
+impl Flow {
+    pub(super) const NEW: Self =
+        Self { segments: Deque::new(), frontier: 0, expected: 0, grants: 0, hitch: Hitch::None };
+
+    /// The segments for which a sink keeps a flow that another is waiting for.
+    pub(super) const TURN: u8 = WINDOW;
+
+    pub(super) fn unfinished(&self) -> impl Iterator<Item = &Segment> {
+        self.segments.iter().filter(|segment| segment.missing != 0)
+    }
+
+    /// Whether a segment of `packets` more would reach the sync point.
+    pub(super) fn is_spent(&self, packets: u32) -> bool {
+        packets > FlowPsn::SYNC.saturating_sub(self.frontier).into()
+    }
+
+    pub(super) const fn has_had_its_turn(&self) -> bool {
+        self.grants >= Self::TURN
+    }
+
+    pub(super) fn grant(&mut self, entry: Ix, len: u32, mtu: Mtu) -> Option<()> {
+        let (start, packets) = (self.frontier, mtu.packets(len));
+        let missing = first_packets(packets);
+        self.frontier = start.checked_add(packets.try_into().ok()?)?;
+        self.grants = self.grants.saturating_add(1);
+        let segment = Segment { entry, len, start, notice: Notice::Due, missing, to_ask: 0 };
+        self.segments.push_back(segment).ok()
+    }
+
+    /// With selective resend: notes a packet, and asks for those that it has overtaken.
+    pub(super) fn note(&mut self, sequence: u16) {
+        if sequence > self.expected {
+            self.ask_for(self.expected, sequence);
+        }
+        self.expected = self.expected.max(sequence.wrapping_add(1));
+    }
+
+    /// Without selective resend: whether a packet is the very next. If not, all are asked for.
+    pub(super) fn is_next(&mut self, sequence: u16) -> bool {
+        if sequence == self.expected {
+            (self.expected, self.hitch) = (sequence.wrapping_add(1), Hitch::None);
+            return true;
+        }
+        if core::mem::replace(&mut self.hitch, Hitch::Gap) != Hitch::Gap {
+            self.ask_for_all();
+        }
+        false
+    }
+
+    pub(super) const fn note_turned_away(&mut self) {
+        self.hitch = Hitch::TurnedAway;
+    }
+
+    pub(super) fn note_finished_segment(&mut self) {
+        if core::mem::replace(&mut self.hitch, Hitch::None) == Hitch::TurnedAway {
+            self.ask_for(0, self.expected);
+        }
+    }
+
+    pub(super) fn ask_for_all(&mut self) {
+        self.ask_for(0, self.frontier);
+    }
+
+    fn ask_for(&mut self, from: u16, to: u16) {
+        for segment in &mut self.segments {
+            segment.to_ask |= segment.missing & segment.before(to) & !segment.before(from);
+        }
+    }
+
+    /// The oldest segment about which the sender is owed a word, and how many come before it.
+    pub(super) fn owed(&self) -> Option<usize> {
+        self.segments
+            .iter()
+            .position(|segment| segment.notice != Notice::Sent || segment.to_ask != 0)
+    }
+}

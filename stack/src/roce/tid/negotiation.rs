@@ -1,0 +1,75 @@
+//! What two ends offer each other, and what they then agree on.
+
+use super::{Settings, WINDOW};
+use crate::Mtu;
+use crate::Rkey;
+use crate::wire::roce::{Atomic, Operation, TimeoutCode};
+use crate::wire::tid::{PAGE, Parameters};
+
+/// As many as a bitmap has bits.
+const MAX_SEGMENT_PACKETS: u32 = u64::BITS;
+
+/// A peer cannot hold its grants for longer by naming a longer timeout than this, 4.3 s.
+const MAX_TIMEOUT: TimeoutCode = TimeoutCode::new(20);
+
+/// A sender gives up after 27 of its timeouts at most, so a live one is never reaped.
+const REAPER_TIMEOUTS: u64 = 56;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Terms {
+    pub(super) segment: u32,
+    pub(super) window: u8,
+    pub(super) selective: bool,
+    pub(super) mtu: Mtu,
+    timeout: TimeoutCode,
+}
+
+pub(super) fn offer(settings: &Settings, mtu: Mtu, timeout: TimeoutCode) -> Parameters {
+    let segment = settings.segment.min(settings.budget).min(mtu.span(MAX_SEGMENT_PACKETS));
+    let mut parameters = Parameters::new(segment.max(PAGE), WINDOW, timeout);
+    parameters.set_selective(settings.selective);
+    parameters
+}
+
+/// The request that carries an offer.
+pub(super) fn request(offer: Parameters) -> Operation {
+    let atomic = Atomic::CompareSwap { compare: offer.into(), swap: 0 };
+    Operation::Atomic { address: Parameters::ADDRESS, rkey: Rkey(0), atomic }
+}
+
+/// The offer that a request carries, if it is one that does.
+#[inline]
+pub(super) fn offer_in(operation: &Operation) -> Option<Parameters> {
+    match *operation {
+        Operation::Atomic {
+            address: Parameters::ADDRESS,
+            atomic: Atomic::CompareSwap { compare, .. },
+            ..
+        } => Some(compare.into()),
+        _ => None,
+    }
+}
+
+impl Terms {
+    /// Both ends come to the same terms, unless `theirs` declines or is not understood.
+    pub(super) fn agree(ours: Parameters, theirs: Parameters, mtu: Mtu) -> Option<Self> {
+        let window = WINDOW.min(theirs.write_segments()).min(theirs.read_segments());
+        let is_understood = theirs.feature() == Parameters::TID_RDMA && theirs.version() == 0;
+        let bounded = |timeout: TimeoutCode| match timeout {
+            TimeoutCode::NEVER => MAX_TIMEOUT,
+            _ => timeout.min(MAX_TIMEOUT),
+        };
+        (is_understood && window != 0).then(|| Self {
+            segment: ours.segment().min(theirs.segment()),
+            window,
+            selective: ours.selective() && theirs.selective(),
+            mtu,
+            timeout: bounded(ours.timeout()).max(bounded(theirs.timeout())),
+        })
+    }
+
+    /// How long, in nanoseconds, grants are kept for a sender that delivers nothing.
+    pub(super) const fn reaper_wait(&self) -> u64 {
+        self.timeout.nanos().saturating_mul(REAPER_TIMEOUTS)
+    }
+}

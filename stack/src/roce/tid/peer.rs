@@ -1,0 +1,387 @@
+//! All that TID RDMA keeps for one queue pair, and which part of it each packet is for.
+//!
+//! The send queue is worked on in runs: of WRITEs, of READs, or of plain requests. A run starts only
+//! when the last has finished, which is what keeps RC's order between them.
+
+use super::allocator::Allocator;
+use super::negotiation::{self, Terms};
+use super::read_responder::{Asking, ReadResponder};
+use super::reader::Reader;
+use super::requests::Requests;
+use super::sink::Sink;
+use super::timer::Timer;
+use super::write_responder::WriteResponder;
+use super::writer::Writer;
+use crate::backend::Op;
+use crate::roce::DropReason;
+use crate::roce::incoming::Verified;
+use crate::roce::outgoing::Draft;
+use crate::roce::placement::{Refusal, require};
+use crate::roce::qp::{Context, Rc};
+use crate::roce::requester::Requester;
+use crate::roce::responder::{Order, Responder};
+use crate::soft::{Ix, Phase, Queues};
+use crate::storage::Storage;
+use crate::wire::roce::{Header, Nak, Operation, Service, Syndrome};
+use crate::wire::tid::{Message, Parameters};
+use crate::{Failure, Instant, Mtu, Psn, Remote};
+
+/// Who has the send queue.
+#[expect(clippy::large_enum_variant, reason = "there is no allocator to box it with")]
+enum Run {
+    Plain,
+    Negotiating { psn: Psn, is_due: bool, timer: Timer },
+    Writing(Writer),
+    Reading(Reader),
+}
+
+/// What there is once terms are agreed.
+struct Agreed {
+    terms: Terms,
+    writes: WriteResponder,
+    reads: ReadResponder,
+    /// The next request is refused, as soon as those before it have been served.
+    refusal: Option<Refusal>,
+}
+
+pub(super) struct Peer {
+    pub(super) qp: Ix,
+    /// The places in the allocator's queues of the WRITEs' responder, and of the reader.
+    places: [Ix; 2],
+    pub(super) offer: Parameters,
+    run: Run,
+    agreed: Option<Agreed>,
+}
+
+/// A request that is to go by TID RDMA.
+struct Long {
+    is_read: bool,
+    is_fenced: bool,
+    at: Remote,
+    len: u32,
+}
+
+impl Long {
+    fn next<S: Storage>(queues: &Queues<'_, S>, threshold: u32) -> Option<Self> {
+        let entry = queues.unsent().filter(|entry| entry.len >= threshold.max(1))?;
+        let (is_read, at) = match entry.job.op {
+            Op::Write { to, immediate: None } => (false, to),
+            Op::Read { from } => (true, from),
+            _ => return None,
+        };
+        Some(Self { is_read, is_fenced: entry.job.fenced, at, len: entry.len })
+    }
+}
+
+/// Takes the requests that can join a run, and says whether there were any.
+fn extend<S: Storage>(
+    requests: &mut Requests,
+    reads: bool,
+    queues: &mut Queues<'_, S>,
+    threshold: u32,
+) -> bool {
+    let before = requests.end;
+    while queues.state.phase == Phase::Rts
+        && !requests.is_full()
+        && let Some(next) = Long::next(queues, threshold)
+        && next.is_read == reads
+        && !(reads && next.is_fenced && !requests.is_empty())
+        && requests.push(requests.end, next.at, next.len).is_some()
+    {
+        queues.mark_sent();
+    }
+    requests.end != before
+}
+
+impl Peer {
+    /// The peer in row `row`, for queue pair `qp`.
+    pub(super) fn new(row: Ix, qp: Ix, offer: Parameters) -> Option<Self> {
+        let places = [Ix::at(row.position() << 1)?, Ix::at(row.position() << 1 | 1)?];
+        Some(Self { qp, places, offer, run: Run::Plain, agreed: None })
+    }
+
+    pub(super) fn row_of(place: Ix) -> Option<Ix> {
+        Ix::at(place.position() / 2)
+    }
+
+    pub(super) fn sink_at(&mut self, place: Ix) -> Option<&mut Sink> {
+        let [_, readers] = self.places;
+        match &mut self.run {
+            Run::Reading(reader) if place == readers => Some(&mut reader.sink),
+            _ if place == readers => None,
+            _ => self.agreed.as_mut().map(|agreed| &mut agreed.writes.sink),
+        }
+    }
+
+    pub(super) fn release<S: Storage>(&mut self, allocator: &mut Allocator<S>) {
+        for place in self.places {
+            if let Some(sink) = self.sink_at(place) {
+                sink.release(allocator);
+            }
+        }
+    }
+
+    pub(super) const fn has_agreed(&self) -> bool {
+        self.agreed.is_some()
+    }
+
+    /// Whether the negotiation has ended, and come to nothing.
+    pub(super) const fn is_declined(&self) -> bool {
+        matches!(self.run, Run::Plain) && !self.has_agreed()
+    }
+
+    /// Asks the peer, with a request at `psn`.
+    pub(super) fn negotiate(&mut self, psn: Psn, plain: &Requester) {
+        self.run = Run::Negotiating { psn, is_due: true, timer: Timer::new(plain) };
+    }
+
+    /// Takes the peer's offer. Terms that are agreed last as long as the connection.
+    pub(super) fn agree(&mut self, theirs: Parameters, plain: &Responder, mtu: Mtu) {
+        let [place, _] = self.places;
+        if !self.has_agreed() {
+            self.agreed = Terms::agree(self.offer, theirs, mtu).map(|terms| Agreed {
+                terms,
+                writes: WriteResponder::new(Sink::new(plain.expected(), terms, place)),
+                reads: ReadResponder::NEW,
+                refusal: None,
+            });
+        }
+    }
+
+    pub(super) fn has_work<S: Storage>(&self, allocator: &mut Allocator<S>) -> bool {
+        let is_requesting = match &self.run {
+            Run::Plain => false,
+            Run::Negotiating { is_due, .. } => *is_due,
+            Run::Writing(writer) => writer.has_work(),
+            Run::Reading(reader) => reader.sink.owed(allocator).is_some(),
+        };
+        let is_responding = |it: &Agreed| it.reads.has_work() || it.writes.has_work(allocator);
+        is_requesting || self.agreed.as_ref().is_some_and(is_responding)
+    }
+
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        let retry = match &self.run {
+            Run::Plain => None,
+            Run::Negotiating { timer, .. }
+            | Run::Writing(Writer { timer, .. })
+            | Run::Reading(Reader { timer, .. }) => timer.deadline(),
+        };
+        retry.into_iter().chain(self.agreed.as_ref().and_then(|agreed| agreed.writes.reaper)).min()
+    }
+
+    pub(super) fn check_timer<S: Storage>(
+        &mut self,
+        allocator: &mut Allocator<S>,
+        cx: &mut Context<'_, S>,
+    ) {
+        match &mut self.run {
+            Run::Plain => {}
+            Run::Negotiating { is_due, timer, .. } => *is_due |= timer.has_run_out(cx),
+            Run::Writing(writer) => writer.check_timer(cx),
+            Run::Reading(reader) => reader.check_timer(allocator, cx),
+        }
+        if let Some(agreed) = &self.agreed {
+            agreed.writes.check_timer(cx);
+        }
+    }
+
+    /// Ends a run that has finished, and makes a refusal that has waited.
+    pub(super) fn settle<S: Storage>(&mut self, rc: &mut Rc, queues: &mut Queues<'_, S>) {
+        if let Run::Writing(Writer { requests, .. })
+        | Run::Reading(Reader { sink: Sink { requests, .. }, .. }) = &self.run
+            && requests.is_empty()
+        {
+            rc.requester.resume_at(requests.end);
+            self.run = Run::Plain;
+        }
+        if let Some(Agreed { refusal: Some(refusal), writes, reads, .. }) = &self.agreed
+            && writes.sink.requests.is_empty()
+            && !reads.has_work()
+        {
+            rc.responder.fail_at(rc.responder.expected(), *refusal, queues);
+        }
+    }
+
+    pub(super) fn receive<S: Storage>(
+        &mut self,
+        packet: &Verified<'_>,
+        rc: &mut Rc,
+        allocator: &mut Allocator<S>,
+        cx: &mut Context<'_, S>,
+    ) -> Result<(), DropReason> {
+        let Header { psn, operation, .. } = packet.header;
+        match (operation, &self.run) {
+            (Operation::Tid(_), _) => self.take_message(packet, &mut rc.responder, allocator, cx),
+            (Operation::AtomicAck { original, .. }, &Run::Negotiating { psn: asked, .. })
+                if psn == asked =>
+            {
+                self.agree(original.into(), &rc.responder, cx.mtu);
+                rc.requester.resume_at(psn.plus(1));
+                self.run = Run::Plain;
+                Ok(())
+            }
+            (Operation::Ack(aeth), Run::Negotiating { .. } | Run::Writing(_) | Run::Reading(_)) => {
+                match aeth.syndrome().ok_or(DropReason::Malformed)? {
+                    Syndrome::Ack { .. } => rc.requester.receive(packet, cx),
+                    nak => self.take_nak(psn, nak, allocator, cx),
+                }
+            }
+            _ if operation.is_response() => rc.requester.receive(packet, cx),
+            _ => rc.responder.receive(packet, cx),
+        }
+    }
+
+    /// Takes one of RC's own NAKs.
+    fn take_nak<S: Storage>(
+        &mut self,
+        psn: Psn,
+        nak: Syndrome,
+        allocator: &mut Allocator<S>,
+        cx: &mut Context<'_, S>,
+    ) -> Result<(), DropReason> {
+        let failure = match (nak, &mut self.run) {
+            (Syndrome::Nak(Nak::InvalidRequest), _) => Failure::RemoteInvalidRequest,
+            (Syndrome::Nak(Nak::RemoteAccess), _) => Failure::RemoteAccess,
+            (Syndrome::Nak(Nak::RemoteOperation), _) => Failure::RemoteOperation,
+            (Syndrome::Nak(Nak::Sequence), Run::Writing(writer)) => {
+                return writer.ask_again_from(psn, cx);
+            }
+            (Syndrome::Nak(Nak::Sequence), Run::Reading(reader)) => {
+                return reader.ask_again_from(psn, allocator, cx);
+            }
+            (Syndrome::ReceiverNotReady(delay), Run::Writing(writer)) => {
+                return writer.wait_in_queue(psn, delay, cx);
+            }
+            _ => return Err(DropReason::StaleResponse),
+        };
+        match &mut self.run {
+            Run::Writing(writer) => writer.fail_at(psn, failure, cx),
+            Run::Reading(reader) => reader.fail_at(psn, failure, cx),
+            Run::Negotiating { psn: asked, .. } if psn == *asked => {
+                cx.queues.fail(failure);
+                Ok(())
+            }
+            Run::Negotiating { .. } | Run::Plain => Err(DropReason::StaleResponse),
+        }
+    }
+
+    fn take_message<S: Storage>(
+        &mut self,
+        packet: &Verified<'_>,
+        plain: &mut Responder,
+        allocator: &mut Allocator<S>,
+        cx: &mut Context<'_, S>,
+    ) -> Result<(), DropReason> {
+        let agreed = self.agreed.as_mut().ok_or(DropReason::QpNotReady)?;
+        let (message, payload) = Message::parse(packet)?;
+        let accepted = match (message, &mut self.run) {
+            (Message::WriteData { data, .. }, _) => {
+                return agreed.writes.take_data(&data, payload, allocator, plain, cx);
+            }
+            (Message::ReadResponse(data), Run::Reading(reader)) => {
+                return reader.take_data(&data, payload, allocator, cx);
+            }
+            (Message::WriteResponse { psn, start }, Run::Writing(writer)) => {
+                return writer.take_grant(psn, start, payload, cx);
+            }
+            (Message::Ack { psn, generation }, Run::Writing(writer)) => {
+                return writer.take_ack(psn, generation, cx);
+            }
+            (Message::Nak { psn, from, missing }, Run::Writing(writer)) => {
+                return writer.take_nak(psn, from, missing, cx);
+            }
+            (Message::Resync { generation }, _) => {
+                agreed.writes.resync(generation, allocator);
+                return Ok(());
+            }
+            (Message::WriteRequest { psn, target }, _) => match plain.order(psn) {
+                Order::Unwelcome => return plain.receive(packet, cx),
+                Order::Repeated => return agreed.writes.repeat(psn, allocator),
+                Order::Next => plain
+                    .require_no_message_arriving()
+                    .and_then(|()| agreed.writes.accept(psn, &target, allocator, cx)),
+            },
+            (Message::ReadRequest { psn, source, start, wanted }, _) => {
+                let asking = Asking { psn, source, start, wanted, list: payload };
+                match plain.order(psn) {
+                    Order::Unwelcome => return plain.receive(packet, cx),
+                    Order::Repeated => return agreed.reads.repeat(asking, cx),
+                    Order::Next => require(plain.resources != 0, Refusal::Invalid)
+                        .and(plain.require_no_message_arriving())
+                        .and_then(|()| agreed.reads.accept(asking, &agreed.terms, cx))
+                        .map(|()| 1),
+                }
+            }
+            _ => return Err(DropReason::StaleResponse),
+        };
+        agreed.refusal = accepted.err();
+        accepted.map(|psns| plain.pass(psns)).map_err(DropReason::from)
+    }
+
+    /// Grants and acknowledgements go first, as the peer waits for them. Data takes turns.
+    pub(super) fn transmit<S: Storage>(
+        &mut self,
+        rc: &mut Rc,
+        allocator: &mut Allocator<S>,
+        cx: &mut Context<'_, S>,
+        draft: &mut Draft<'_>,
+    ) -> Option<()> {
+        let writes = self.agreed.as_mut().map(|agreed| &mut agreed.writes);
+        writes.and_then(|writes| writes.transmit(allocator, &rc.responder, cx, draft)).or_else(
+            || {
+                (0..2).find_map(|_| {
+                    rc.responder_went_last = !rc.responder_went_last;
+                    if rc.responder_went_last {
+                        rc.responder.transmit(cx, draft).or_else(|| {
+                            self.agreed.as_mut()?.reads.transmit(&mut rc.responder, cx, draft)
+                        })
+                    } else {
+                        self.request(&mut rc.requester, allocator, cx, draft)
+                    }
+                })
+            },
+        )
+    }
+
+    fn request<S: Storage>(
+        &mut self,
+        plain: &mut Requester,
+        allocator: &mut Allocator<S>,
+        cx: &mut Context<'_, S>,
+        draft: &mut Draft<'_>,
+    ) -> Option<()> {
+        if cx.queues.state.phase < Phase::Rts || cx.queues.state.has_failed() {
+            return None;
+        }
+        let ([_, place], threshold) = (self.places, allocator.settings.threshold);
+        if let (Run::Plain, Some(Agreed { terms, .. })) = (&self.run, &self.agreed)
+            && plain.is_at_new_request(&mut cx.queues)
+            && let Some(first) = Long::next(&cx.queues, threshold)
+        {
+            let (psn, timer) = (plain.idle_at()?, Timer::new(plain));
+            self.run = if first.is_read {
+                Run::Reading(Reader { sink: Sink::new(psn, *terms, place), timer })
+            } else {
+                Run::Writing(Writer::new(psn, *terms, timer))
+            };
+        }
+        match &mut self.run {
+            Run::Plain => cx.pace.allows_data().then(|| plain.transmit(cx, draft))?,
+            Run::Negotiating { psn, is_due, timer } => {
+                core::mem::take(is_due).then(|| timer.start(cx.now))?;
+                let request = negotiation::request(self.offer);
+                draft.write(&Header::new(Service::Rc, cx.peer_qpn, *psn, request), 0).map(drop)
+            }
+            Run::Writing(writer) => {
+                extend(&mut writer.requests, false, &mut cx.queues, threshold);
+                writer.transmit(cx, draft)
+            }
+            Run::Reading(reader) => {
+                if extend(&mut reader.sink.requests, true, &mut cx.queues, threshold) {
+                    reader.sink.plan(allocator);
+                }
+                reader.transmit(allocator, cx, draft)
+            }
+        }
+    }
+}

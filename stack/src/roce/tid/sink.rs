@@ -1,0 +1,224 @@
+//! The side that receives data, and so grants it: a WRITE's responder, or a READ's requester.
+
+use super::allocator::{Allocator, Gift};
+use super::flow::{Flow, Segment};
+use super::negotiation::Terms;
+use super::requests::{Requests, Span};
+use crate::Psn;
+use crate::roce::counters::bump;
+use crate::roce::{Counters, DropReason};
+use crate::soft::Ix;
+use crate::storage::Storage;
+use crate::wire::tid::{Data, FlowPsn, Generation};
+
+/// What a sink holds, and waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum State {
+    Idle,
+    AwaitingFlow,
+    AwaitingEntry(Ix),
+    /// It has granted all that it needs, or may.
+    Open(Ix),
+    /// It grants nothing until all that is granted has arrived, and then gives up the flow.
+    Sync(Ix),
+}
+
+/// A packet that has passed every check. Only [`Sink::admit`] makes one.
+#[must_use]
+pub(super) struct Admitted {
+    pub(super) span: Span,
+    position: usize,
+    bit: u64,
+}
+
+pub(super) struct Sink {
+    pub(super) requests: Requests,
+    pub(super) terms: Terms,
+    /// Every segment that is granted and unfinished is in this one.
+    pub(super) generation: Generation,
+    state: State,
+    place: Ix,
+}
+
+impl Sink {
+    /// The PSN is as random as the first generation needs to be.
+    pub(super) const fn new(psn: Psn, terms: Terms, place: Ix) -> Self {
+        Self {
+            requests: Requests::new(psn, terms.segment),
+            terms,
+            generation: Generation::new(psn.get()).next(),
+            state: State::Idle,
+            place,
+        }
+    }
+
+    const fn flow_ix(&self) -> Option<Ix> {
+        match self.state {
+            State::Idle | State::AwaitingFlow => None,
+            State::AwaitingEntry(flow) | State::Open(flow) | State::Sync(flow) => Some(flow),
+        }
+    }
+
+    pub(super) fn flow<'a, S: Storage>(
+        &self,
+        allocator: &'a mut Allocator<S>,
+    ) -> Option<&'a mut Flow> {
+        allocator.flows.get_mut(self.flow_ix()?)
+    }
+
+    pub(super) fn has_grants(&self) -> bool {
+        self.requests.finished != self.requests.granted
+    }
+
+    /// If it has work and no grant: about how long that will last, in nanoseconds.
+    pub(super) fn wait<S: Storage>(&self, allocator: &Allocator<S>) -> Option<u64> {
+        (!self.has_grants() && !self.requests.is_empty())
+            .then(|| allocator.wait(self.terms.segment, self.state == State::AwaitingFlow))
+    }
+
+    /// Queues for what it needs next, and gives up a flow that it has finished with.
+    pub(super) fn plan<S: Storage>(&mut self, allocator: &mut Allocator<S>) {
+        let wanted = self.requests.span(self.requests.granted).map(|span| span.len);
+        if let (State::Open(ix), Some(len)) = (self.state, wanted)
+            && let Some(flow) = allocator.flows.get(ix)
+        {
+            if flow.is_spent(self.terms.mtu.packets(len))
+                || (flow.has_had_its_turn() && allocator.is_short_of_flows())
+            {
+                self.state = State::Sync(ix);
+            } else if flow.segments.len() < self.terms.window.into() {
+                allocator.ask_for_entry(self.place, len);
+                self.state = State::AwaitingEntry(ix);
+            }
+        }
+        if matches!(self.state, State::Open(_) | State::Sync(_)) && !self.has_grants() {
+            self.release(allocator);
+        }
+        if self.state == State::Idle && wanted.is_some() {
+            allocator.ask_for_flow(self.place);
+            self.state = State::AwaitingFlow;
+        }
+    }
+
+    /// Takes what it was waiting for.
+    pub(super) fn take<S: Storage>(&mut self, gift: Gift, allocator: &mut Allocator<S>) {
+        match (gift, self.state) {
+            (Gift::Flow(flow), _) => self.state = State::Open(flow),
+            (Gift::Entry(entry, len), State::AwaitingEntry(ix)) => {
+                self.flow(allocator).and_then(|flow| flow.grant(entry, len, self.terms.mtu));
+                (self.state, self.requests.granted) =
+                    (State::Open(ix), self.requests.granted.plus(1));
+            }
+            (Gift::Entry(entry, len), _) => allocator.free_entry(entry, len),
+        }
+        self.plan(allocator);
+    }
+
+    /// Gives up all that it holds and waits for. The new generation fences what is still in flight.
+    pub(super) fn release<S: Storage>(&mut self, allocator: &mut Allocator<S>) {
+        match self.state {
+            State::AwaitingFlow => allocator.withdraw_from_flows(self.place),
+            State::AwaitingEntry(_) => allocator.withdraw_from_entries(self.place),
+            State::Idle | State::Open(_) | State::Sync(_) => {}
+        }
+        if let Some(flow) = self.flow_ix() {
+            allocator.free_flow(flow);
+        }
+        (self.state, self.generation) = (State::Idle, self.generation.next());
+    }
+
+    /// The oldest segment about which the sender is owed a word, with its PSN and its first packet's.
+    pub(super) fn owed<'a, S: Storage>(
+        &self,
+        allocator: &'a mut Allocator<S>,
+    ) -> Option<(Psn, FlowPsn, &'a mut Segment)> {
+        let flow = self.flow(allocator)?;
+        let position = flow.owed()?;
+        let segment = flow.segments.get_mut(position)?;
+        let start = FlowPsn { generation: self.generation, sequence: segment.start };
+        Some((self.requests.finished.plus(position.try_into().ok()?), start, segment))
+    }
+
+    /// Has the grants from segment `psn` up to `end` made known again.
+    pub(super) fn repeat_notices<S: Storage>(
+        &self,
+        psn: Psn,
+        end: Psn,
+        allocator: &mut Allocator<S>,
+    ) {
+        if let Some((position, flow)) = self.requests.position(psn).zip(self.flow(allocator)) {
+            let segments = flow.segments.iter_mut().skip(position);
+            segments.take(end.since(psn) as usize).for_each(Segment::repeat_notice);
+        }
+    }
+
+    /// Checks a packet with `len` bytes of data.
+    ///
+    /// It waits its turn if an earlier, unfinished segment `clashes` with its own: that one's
+    /// packets, sent again, would overwrite it.
+    pub(super) fn admit<S: Storage>(
+        &self,
+        data: &Data,
+        len: usize,
+        allocator: &mut Allocator<S>,
+        clashes: impl Fn(&Span, &Span) -> bool,
+    ) -> Result<Admitted, DropReason> {
+        if data.flow.generation != self.generation {
+            return Err(DropReason::StaleGeneration);
+        }
+        let Requests { finished, .. } = self.requests;
+        let unknown = match data.psn.is_behind(finished) {
+            true => DropReason::Duplicate,
+            false => DropReason::ForeignEntry,
+        };
+        let (position, flow) =
+            self.requests.position(data.psn).zip(self.flow(allocator)).ok_or(unknown)?;
+        let (segment, span) =
+            flow.segments.get(position).zip(self.requests.span(data.psn)).ok_or(unknown)?;
+        let bit = segment.check(data, len, self.terms.mtu)?;
+
+        if !self.terms.selective {
+            let is_next = flow.is_next(data.flow.sequence);
+            return is_next
+                .then_some(Admitted { span, position, bit })
+                .ok_or(DropReason::OutOfSequence);
+        }
+        flow.note(data.flow.sequence);
+        let is_early = flow.segments.iter().take(position).zip(0..).any(|(earlier, step)| {
+            earlier.missing != 0
+                && self.requests.span(finished.plus(step)).is_some_and(|it| clashes(&it, &span))
+        });
+        if is_early {
+            flow.note_turned_away();
+            return Err(DropReason::OutOfSequence);
+        }
+        Ok(Admitted { span, position, bit })
+    }
+
+    /// Notes that a packet is in its place, and calls `on_finished` for each request that it finishes.
+    pub(super) fn commit<S: Storage>(
+        &mut self,
+        packet: &Admitted,
+        allocator: &mut Allocator<S>,
+        counters: &mut Counters,
+        mut on_finished: impl FnMut(),
+    ) -> Option<()> {
+        let flow = self.flow(allocator)?;
+        let segment = flow.segments.get_mut(packet.position)?;
+        segment.missing &= !packet.bit;
+        segment.to_ask &= !packet.bit;
+        let Segment { entry, len, missing: 0, .. } = *segment else { return Some(()) };
+        segment.notice = super::flow::Notice::Sent;
+        bump(&mut counters.tid_segments);
+        flow.note_finished_segment();
+        while flow.segments.front().is_some_and(|oldest| oldest.missing == 0) {
+            flow.segments.pop_front();
+            if self.requests.finish_segment() {
+                on_finished();
+            }
+        }
+        allocator.free_entry(entry, len);
+        self.plan(allocator);
+        Some(())
+    }
+}

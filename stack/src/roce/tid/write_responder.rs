@@ -1,0 +1,169 @@
+//! The responder to WRITEs: it grants segments, places their data, and says what it lacks.
+
+use super::allocator::Allocator;
+use super::flow::Notice;
+use super::requests::Span;
+use super::sink::Sink;
+use crate::roce::DropReason;
+use crate::roce::counters::bump;
+use crate::roce::outgoing::Draft;
+use crate::roce::placement::{Refusal, authorize, remote};
+use crate::roce::qp::Context;
+use crate::roce::responder::Responder;
+use crate::storage::Storage;
+use crate::wire::roce::{Header, Operation, Reth, RnrCode, Service, Syndrome};
+use crate::wire::tid::{Data, Entry, FlowPsn, Generation, Message};
+use crate::{Access, Failure, Instant, Psn};
+
+/// Whether a sender with no grant knows that it is in the queue, and not forgotten.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Rnr {
+    /// It has a grant to be busy with.
+    Clear,
+    /// It gets an RNR NAK, unless a grant comes first.
+    Owed,
+    /// It gets another only if it asks again.
+    Sent,
+}
+
+pub(super) struct WriteResponder {
+    pub(super) sink: Sink,
+    owes_ack: bool,
+    rnr: Rnr,
+    /// When the grants are taken back, if no data comes first.
+    pub(super) reaper: Option<Instant>,
+}
+
+impl WriteResponder {
+    pub(super) const fn new(sink: Sink) -> Self {
+        Self { sink, owes_ack: false, rnr: Rnr::Owed, reaper: None }
+    }
+
+    /// Takes a new REQ, and returns the PSNs that it uses.
+    pub(super) fn accept<S: Storage>(
+        &mut self,
+        psn: Psn,
+        target: &Reth,
+        allocator: &mut Allocator<S>,
+        cx: &mut Context<'_, S>,
+    ) -> Result<u32, Refusal> {
+        let (at, len) = (remote(target), target.len.get());
+        authorize(&mut cx.queues, at, len, Access::WRITE)?;
+        let psns = self.sink.requests.push(psn, at, len).ok_or(Refusal::Invalid)?;
+        self.sink.plan(allocator);
+        Ok(psns)
+    }
+
+    /// Takes a repeated REQ, whose sender lacks its grants from segment `psn` on.
+    pub(super) fn repeat<S: Storage>(
+        &mut self,
+        psn: Psn,
+        allocator: &mut Allocator<S>,
+    ) -> Result<(), DropReason> {
+        let span = self.sink.requests.span(psn).ok_or(DropReason::Duplicate)?;
+        self.sink.repeat_notices(psn, span.request.end, allocator);
+        if self.rnr == Rnr::Sent {
+            self.rnr = Rnr::Owed;
+        }
+        Ok(())
+    }
+
+    /// The region is looked up anew for every packet, so a grant ends with its region.
+    pub(super) fn take_data<S: Storage>(
+        &mut self,
+        data: &Data,
+        payload: &[u8],
+        allocator: &mut Allocator<S>,
+        plain: &mut Responder,
+        cx: &mut Context<'_, S>,
+    ) -> Result<(), DropReason> {
+        let packet = self.sink.admit(data, payload.len(), allocator, Span::overlaps)?;
+        let (at, finished) =
+            (packet.span.at().plus(data.offset.into()), self.sink.requests.finished);
+        let len = u32::try_from(payload.len()).map_err(|_| DropReason::OutsideEntry)?;
+        let Some(place) = cx.queues.granted(at, len, Access::WRITE) else {
+            // Earlier WRITEs are let finish first.
+            if packet.span.nth == 0 {
+                plain.fail_at(finished, Refusal::Access, &mut cx.queues);
+            } else if let Some(flow) = self.sink.flow(allocator) {
+                flow.note_turned_away();
+            }
+            return Err(DropReason::AccessDenied);
+        };
+        place.copy_from_slice(payload);
+        self.sink.commit(&packet, allocator, cx.counters, || ());
+        self.owes_ack |= self.sink.requests.finished != finished;
+        self.reaper = self.sink.has_grants().then(|| self.reaping_time(cx.now));
+        if !self.sink.has_grants() {
+            self.rnr = Rnr::Owed;
+        }
+        Ok(())
+    }
+
+    /// Takes a RESYNC. A repeat is answered alike, but ends no second generation.
+    pub(super) fn resync<S: Storage>(&mut self, ended: Generation, allocator: &mut Allocator<S>) {
+        self.owes_ack = true;
+        if let Some(flow) = self.sink.flow(allocator).filter(|_| self.sink.has_grants()) {
+            flow.ask_for_all();
+            if ended == self.sink.generation {
+                self.sink.generation = ended.next();
+            }
+        }
+    }
+
+    fn reaping_time(&self, now: Instant) -> Instant {
+        now.plus_nanos(self.sink.terms.reaper_wait())
+    }
+
+    pub(super) fn check_timer<S: Storage>(&self, cx: &mut Context<'_, S>) {
+        if self.reaper.is_some_and(|deadline| deadline <= cx.now) {
+            bump(&mut cx.counters.tid_reaped);
+            cx.queues.fail(Failure::RetryExceeded);
+        }
+    }
+
+    /// How long the sender is to be told that it will wait, if it is to be told now.
+    fn owed_wait<S: Storage>(&self, allocator: &Allocator<S>) -> Option<u64> {
+        (self.rnr == Rnr::Owed).then(|| self.sink.wait(allocator))?
+    }
+
+    pub(super) fn has_work<S: Storage>(&self, allocator: &mut Allocator<S>) -> bool {
+        self.owes_ack || self.sink.owed(allocator).is_some() || self.owed_wait(allocator).is_some()
+    }
+
+    pub(super) fn transmit<S: Storage>(
+        &mut self,
+        allocator: &mut Allocator<S>,
+        plain: &Responder,
+        cx: &Context<'_, S>,
+        draft: &mut Draft<'_>,
+    ) -> Option<()> {
+        let Sink { generation, ref requests, .. } = self.sink;
+        if core::mem::take(&mut self.owes_ack) {
+            let ack = Message::Ack { psn: requests.finished.minus(1), generation };
+            return draft.write_tid(&ack, cx.peer_qpn, 0).map(drop);
+        }
+        let Some((psn, start, segment)) = self.sink.owed(allocator) else {
+            let delay = RnrCode::at_least_nanos(self.owed_wait(allocator)?);
+            self.rnr = Rnr::Sent;
+            let nak = Operation::Ack(plain.aeth(Syndrome::ReceiverNotReady(delay)));
+            let header = Header::new(Service::Rc, cx.peer_qpn, requests.granted, nak);
+            return draft.write(&header, 0).map(drop);
+        };
+        if core::mem::replace(&mut segment.notice, Notice::Sent) != Notice::Sent {
+            (self.rnr, self.reaper) = (Rnr::Clear, self.reaper.or(Some(self.reaping_time(cx.now))));
+            let entry = Entry::covering(segment.len, segment.tid());
+            return draft.write_grant(&Message::WriteResponse { psn, start }, cx.peer_qpn, entry);
+        }
+
+        let mut missing = core::mem::take(&mut segment.to_ask);
+        let sequence = start.sequence.wrapping_add(missing.trailing_zeros().try_into().ok()?);
+        if !self.sink.terms.selective {
+            // This one NAK asks for all that follows.
+            missing = 0;
+            self.sink.flow(allocator)?.segments.iter_mut().for_each(|later| later.to_ask = 0);
+        }
+        let nak = Message::Nak { psn, from: FlowPsn { generation, sequence }, missing };
+        draft.write_tid(&nak, cx.peer_qpn, 0).map(drop)
+    }
+}

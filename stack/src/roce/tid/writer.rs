@@ -1,0 +1,264 @@
+//! The requester of WRITEs: it asks for grants, and sends the data that they allow.
+
+use heapless::Deque;
+
+use super::WINDOW;
+use super::flow::first_packets;
+use super::negotiation::Terms;
+use super::requests::Requests;
+use super::source::Granted;
+use super::timer::Timer;
+use crate::roce::DropReason;
+use crate::roce::counters::bump;
+use crate::roce::outgoing::{Draft, reth};
+use crate::roce::qp::Context;
+use crate::soft::Note;
+use crate::storage::Storage;
+use crate::wire::roce::RnrCode;
+use crate::wire::tid::{FlowPsn, Generation, Message};
+use crate::{Failure, Psn};
+
+/// Whether data may be sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum State {
+    Sending,
+    /// Acknowledgements have stopped, so nothing is sent until a new generation begins.
+    ResyncDue,
+    ResyncSent,
+}
+
+pub(super) struct Writer {
+    pub(super) requests: Requests,
+    /// The segments from `requests.finished` to `requests.granted`.
+    grants: Deque<Granted, { WINDOW as usize }>,
+    terms: Terms,
+    generation: Generation,
+    state: State,
+    /// The segment that the next REQ names, and the first that no REQ has covered.
+    to_request: Psn,
+    frontier: Psn,
+    /// A missing RESP has been asked for. Those that follow it show the same gap again.
+    is_recovering: bool,
+    pub(super) timer: Timer,
+}
+
+impl Writer {
+    pub(super) const fn new(psn: Psn, terms: Terms, timer: Timer) -> Self {
+        Self {
+            requests: Requests::new(psn, terms.segment),
+            grants: Deque::new(),
+            terms,
+            generation: Generation::new(0),
+            state: State::Sending,
+            to_request: psn,
+            frontier: psn,
+            is_recovering: false,
+            timer,
+        }
+    }
+
+    fn has_data(&self) -> bool {
+        self.state == State::Sending && self.grants.iter().any(Granted::is_wanted)
+    }
+
+    pub(super) fn has_work(&self) -> bool {
+        self.state == State::ResyncDue || self.to_request != self.requests.end || self.has_data()
+    }
+
+    pub(super) fn transmit<S: Storage>(
+        &mut self,
+        cx: &mut Context<'_, S>,
+        draft: &mut Draft<'_>,
+    ) -> Option<()> {
+        let message = if self.state == State::ResyncDue {
+            self.state = State::ResyncSent;
+            bump(&mut cx.counters.tid_resyncs);
+            Message::Resync { generation: self.generation }
+        } else if let Some(request) = self.requests.span(self.to_request).map(|span| span.request) {
+            let psn = core::mem::replace(&mut self.to_request, request.end);
+            if psn == self.frontier {
+                self.frontier = request.end;
+            } else {
+                bump(&mut cx.counters.retransmits);
+            }
+            Message::WriteRequest { psn, target: reth(request.at, request.len) }
+        } else {
+            return self.write_data(cx, draft);
+        };
+        self.timer.start(cx.now);
+        draft.write_tid(&message, cx.peer_qpn, 0).map(drop)
+    }
+
+    fn write_data<S: Storage>(
+        &mut self,
+        cx: &mut Context<'_, S>,
+        draft: &mut Draft<'_>,
+    ) -> Option<()> {
+        let may_send = self.state == State::Sending && cx.pace.allows_data();
+        let granted = self.grants.iter_mut().find(|granted| may_send && granted.is_wanted())?;
+        let span = self.requests.span(granted.psn)?;
+        let (data, len) = granted.next_packet(self.generation, cx.mtu, cx.counters);
+        let is_last = data.ends_segment && data.psn.plus(1) == span.request.end;
+        let payload = draft.write_tid(&Message::WriteData { data, is_last }, cx.peer_qpn, len)?;
+        if cx.queues.read_nth(span.nth, span.offset.wrapping_add(data.offset), payload).is_none() {
+            cx.queues.fail(Failure::LocalMemory);
+            return None;
+        }
+        self.timer.restart(cx.now);
+        Some(())
+    }
+
+    pub(super) fn check_timer<S: Storage>(&mut self, cx: &mut Context<'_, S>) {
+        if self.has_data() {
+            // The link or the pacer is what is slow, and the next packet starts the timer again.
+            self.timer.stop();
+        } else if self.timer.has_run_out(cx) {
+            (self.to_request, self.is_recovering) = (self.requests.granted, false);
+            if !self.grants.is_empty() {
+                self.state = State::ResyncDue;
+            }
+        }
+    }
+
+    /// Whether segment `psn` has been asked for, and has no grant.
+    fn awaits(&self, psn: Psn) -> bool {
+        psn.since(self.requests.granted) < self.frontier.since(self.requests.granted)
+    }
+
+    /// Takes a RESP.
+    pub(super) fn take_grant<S: Storage>(
+        &mut self,
+        psn: Psn,
+        start: FlowPsn,
+        list: &[u8],
+        cx: &mut Context<'_, S>,
+    ) -> Result<(), DropReason> {
+        let span = self.requests.span(psn).filter(|_| self.awaits(psn));
+        let span = span.ok_or(DropReason::StaleResponse)?;
+        if psn != self.requests.granted {
+            if !core::mem::replace(&mut self.is_recovering, true) {
+                self.ask_again_from(self.requests.granted, cx)?;
+            }
+            return Err(DropReason::ResponseGap);
+        }
+        let Some(mut granted) = Granted::new(psn, span.len, start, list) else {
+            cx.queues.fail_oldest(Failure::BadResponse);
+            return Err(DropReason::BadResponse);
+        };
+        // A grant that would overflow the window shows that its oldest segment has finished.
+        if self.grants.len() >= self.terms.window.into() {
+            self.finish_before(self.requests.finished.plus(1), cx);
+        }
+        if self.grants.is_empty() {
+            self.generation = start.generation;
+        }
+        self.adopt(start.generation);
+        granted.want(u64::MAX, cx.mtu);
+        self.grants.push_back(granted).map_err(|_| DropReason::BadResponse)?;
+        if self.to_request == psn {
+            self.to_request = psn.plus(1);
+        }
+        (self.requests.granted, self.is_recovering) = (psn.plus(1), false);
+        self.timer.reload(cx.now);
+        Ok(())
+    }
+
+    /// Takes an ACK of every segment up to `psn`.
+    pub(super) fn take_ack<S: Storage>(
+        &mut self,
+        psn: Psn,
+        generation: Generation,
+        cx: &mut Context<'_, S>,
+    ) -> Result<(), DropReason> {
+        self.requests.position(psn).ok_or(DropReason::StaleResponse)?;
+        self.adopt(generation);
+        self.finish_before(psn.plus(1), cx);
+        self.timer.reload(cx.now);
+        Ok(())
+    }
+
+    /// Takes a NAK of packets of segment `psn`.
+    pub(super) fn take_nak<S: Storage>(
+        &mut self,
+        psn: Psn,
+        from: FlowPsn,
+        missing: u64,
+        cx: &mut Context<'_, S>,
+    ) -> Result<(), DropReason> {
+        let position = self.requests.position(psn).ok_or(DropReason::StaleResponse)?;
+        let mut grants = self.grants.iter_mut().skip(position);
+        let first = grants.next().ok_or(DropReason::StaleResponse)?;
+        if missing == 0 {
+            first.want(!first_packets(from.sequence.saturating_sub(first.start).into()), cx.mtu);
+            grants.for_each(|later| later.want(u64::MAX, cx.mtu));
+        } else {
+            first.want(missing, cx.mtu);
+        }
+        bump(&mut cx.counters.losses_noticed);
+        self.adopt(from.generation);
+        // The receiver's reaper ends a transfer that is answered and yet gets nowhere.
+        self.timer.reload(cx.now);
+        Ok(())
+    }
+
+    /// Takes a sequence NAK, or acts on a gap in the RESPs.
+    pub(super) fn ask_again_from<S: Storage>(
+        &mut self,
+        psn: Psn,
+        cx: &mut Context<'_, S>,
+    ) -> Result<(), DropReason> {
+        self.awaits(psn).then_some(()).ok_or(DropReason::StaleResponse)?;
+        bump(&mut cx.counters.losses_noticed);
+        if psn.is_behind(self.to_request) {
+            self.to_request = psn;
+        }
+        Ok(())
+    }
+
+    /// Takes an RNR NAK, which is sent only when all before `psn` has finished.
+    pub(super) fn wait_in_queue<S: Storage>(
+        &mut self,
+        psn: Psn,
+        delay: RnrCode,
+        cx: &mut Context<'_, S>,
+    ) -> Result<(), DropReason> {
+        if psn != self.requests.granted || !self.awaits(psn) {
+            return Err(DropReason::StaleResponse);
+        }
+        bump(&mut cx.counters.rnr_waits);
+        self.finish_before(psn, cx);
+        self.timer.wait_in_queue(delay, cx.now);
+        Ok(())
+    }
+
+    /// Takes a fatal NAK, which is sent only when all before `psn` has finished.
+    pub(super) fn fail_at<S: Storage>(
+        &mut self,
+        psn: Psn,
+        failure: Failure,
+        cx: &mut Context<'_, S>,
+    ) -> Result<(), DropReason> {
+        self.requests.span(psn).ok_or(DropReason::StaleResponse)?;
+        self.finish_before(psn, cx);
+        cx.queues.fail_oldest(failure);
+        Ok(())
+    }
+
+    fn adopt(&mut self, generation: Generation) {
+        let latest = self.generation.or_later(generation);
+        if core::mem::replace(&mut self.generation, latest) != latest {
+            self.state = State::Sending;
+        }
+    }
+
+    fn finish_before<S: Storage>(&mut self, end: Psn, cx: &mut Context<'_, S>) {
+        while self.requests.finished != end && self.grants.pop_front().is_some() {
+            if self.requests.finish_segment() {
+                cx.queues.finish_oldest(Note::Plain);
+            }
+        }
+        if self.grants.is_empty() {
+            self.state = State::Sending;
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! The send queue for a transport that works on several requests at once, in any order.
+
+use super::pool::WorkIx;
+use super::{Entry, Queues};
+use crate::backend::Part;
+use crate::storage::Storage;
+
+impl<S: Storage> Queues<'_, S> {
+    /// The request that has `nth` others before it.
+    fn nth(&self, nth: usize) -> Option<WorkIx> {
+        (0..nth).try_fold(self.state.send.waiting.first()?, |work, _| self.common.pool.after(work))
+    }
+
+    fn nth_entry(&self, nth: usize) -> Option<&Entry<S::Buf>> {
+        self.common.pool.get(self.nth(nth)?)
+    }
+
+    /// Fills `out` from that request, starting `offset` bytes in.
+    pub(crate) fn read_nth(&self, nth: usize, offset: u32, out: &mut [u8]) -> Option<()> {
+        self.common.regions.gather(&self.nth_entry(nth)?.job.payload, offset as usize, out)
+    }
+
+    /// Copies `bytes` into that request, starting `offset` bytes in.
+    pub(crate) fn fill_nth(&mut self, nth: usize, offset: u32, bytes: &[u8]) -> Option<()> {
+        self.fill(self.nth(nth)?, offset, bytes)
+    }
+
+    /// Whether two requests have any local memory in common.
+    pub(crate) fn share_memory(&self, one: usize, other: usize) -> bool {
+        let ranges = |nth| {
+            let parts = self.nth_entry(nth).into_iter().flat_map(|entry| entry.job.payload.parts());
+            parts.filter_map(|part| match *part {
+                Part::Region { region, start, len } => {
+                    Some((region, start, start.saturating_add(len as usize)))
+                }
+                _ => None,
+            })
+        };
+        ranges(one).any(|(region, start, end)| {
+            ranges(other).any(|theirs| theirs.0 == region && theirs.1 < end && start < theirs.2)
+        })
+    }
+}
