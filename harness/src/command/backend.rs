@@ -111,7 +111,7 @@ fn engine_on<L: Link>(link: L, options: &Options, needs: &Needs) -> Result<Engin
     if let Some(path) = &options.pcap {
         host.record(Recorder::create(path)?);
     }
-    Ok(host)
+    super::tid::apply(options, host)
 }
 
 /// Runs `work` on `host`. If it fails, the error also says which packets were dropped, and why.

@@ -46,7 +46,7 @@ pub(crate) fn run(options: &Options, args: &Args) -> Result<()> {
     );
     match options.backend {
         BackendName::Roce => {
-            let open = || Ok(EngineHost::new(UdpLink::bind(own)?)?);
+            let open = || super::tid::apply(options, EngineHost::new(UdpLink::bind(own)?)?);
             play(options, args, own, Device::Engine, Suite::whole(), open)
         }
         BackendName::Iwarp => {

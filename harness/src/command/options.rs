@@ -23,6 +23,9 @@ pub(crate) struct Options {
     /// Slow down when the network reports congestion, from this link speed in Mb/s
     #[arg(long, global = true, value_name = "MBIT", value_parser = clap::value_parser!(u32).range(1..=4_000_000))]
     pub(crate) dcqcn: Option<u32>,
+    /// Move long WRITEs and READs by TID RDMA, if the peer is keyway and does too
+    #[arg(long, global = true)]
+    pub(crate) tid: bool,
     /// Record what is sent and received, for Wireshark
     #[arg(long, global = true, value_name = "FILE")]
     pub(crate) pcap: Option<PathBuf>,

@@ -11,5 +11,6 @@ mod pingpong;
 mod rds;
 mod rping;
 mod support;
+mod tid;
 #[cfg(not(feature = "verbs"))]
 mod without_verbs;

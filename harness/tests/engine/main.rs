@@ -16,4 +16,5 @@ mod requester;
 mod responder;
 mod simulator;
 mod support;
+mod tid;
 mod unreliable;

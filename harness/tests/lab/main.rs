@@ -10,6 +10,7 @@ mod pingpong;
 mod rdma_cm;
 mod rping;
 mod support;
+mod tid;
 mod udp_link;
 mod verbs;
 mod verbs_api;

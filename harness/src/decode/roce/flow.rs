@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use keyway::wire::roce::{Aeth, Header, Nak, Operation, Position, Service, Syndrome};
+use keyway::wire::tid::Message;
 use keyway::{Mtu, Qpn};
 
 use super::sequence::{Arrival, Requests, Responses};
@@ -38,6 +39,10 @@ pub(super) struct Flow {
     rnr_naks: Tally,
     rnr_wait: Duration,
     congestion_notices: Tally,
+    /// Whether it has been asked for a TID WRITE, which gives its RNR NAKs a second meaning.
+    grants: bool,
+    tid_naks: Tally,
+    tid_resyncs: Tally,
 }
 
 impl Flow {
@@ -59,6 +64,7 @@ impl Flow {
             match (header.service, header.operation) {
                 (Service::Congestion, _) => self.congestion_notices.add(seen.frame),
                 (Service::Ud, _) => {}
+                (Service::Tid, _) => self.tid(seen, opposite),
                 (_, Operation::Ack(aeth)) => self.acknowledgement(seen.frame, aeth),
                 (_, operation) if operation.is_response() => {
                     let asked = opposite.requests.may_be_answered_by(header.psn, mtu);
@@ -70,6 +76,19 @@ impl Flow {
         if seen.obscure {
             self.obscure.add(seen.frame);
             (self.requests_hidden, self.responses_hidden) = (true, true);
+        }
+    }
+
+    fn tid(&mut self, seen: &Seen, opposite: &mut Self) {
+        match seen.tid {
+            // How many PSNs a WRITE takes depends on terms that the capture may not hold.
+            Some(Message::WriteRequest { .. }) => {
+                (self.requests_hidden, opposite.grants) = (true, true)
+            }
+            Some(Message::ReadRequest { .. }) => self.requests_hidden = true,
+            Some(Message::Nak { .. }) => self.tid_naks.add(seen.frame),
+            Some(Message::Resync { .. }) => self.tid_resyncs.add(seen.frame),
+            _ => {}
         }
     }
 
@@ -144,7 +163,8 @@ impl Flow {
         let missing =
             format!(" in its requests, with {} missing", counted(self.missing_psns, "PSN"));
         let waits = format!(
-            " because no receive was posted, asking for {} in all",
+            " because no receive was posted{}, asking for {} in all",
+            if self.grants { " or no TID grant was free" } else { "" },
             duration(self.rnr_wait)
         );
         let naks = NAKS.map(|nak| {
@@ -160,6 +180,8 @@ impl Flow {
         let others = [
             self.reserved_naks.tell("NAK", " with a reserved syndrome"),
             self.rnr_naks.tell("RNR wait", &waits),
+            self.tid_naks.tell("TID NAK", " for missing data"),
+            self.tid_resyncs.tell("TID RESYNC", " because acknowledgements had stopped"),
             self.congestion_notices.tell("request", " to slow down, by CNP"),
             self.restarts.tell("jump", " to a distant PSN, as when a queue pair is reused"),
             self.obscure.tell("datagram", " not read in full, after which a gap would not show"),

@@ -9,12 +9,14 @@ mod handshake;
 mod rds;
 mod sequence;
 mod table;
+mod tid;
 mod transport;
 
 use std::io::{self, Write};
 
 use keyway::wire::cm::Message;
-use keyway::wire::roce::{Bth, Header, ICRC_LEN, Operation, Packet};
+use keyway::wire::roce::{Bth, Header, ICRC_LEN, Operation, Packet, Service};
+use keyway::wire::tid::Message::{ReadResponse, WriteData};
 use keyway::wire::{self, Malformed};
 use keyway::{QKey, Qpn};
 use zerocopy::FromBytes;
@@ -40,6 +42,7 @@ pub(super) struct Decoder {
 struct Seen {
     frame: u64,
     header: Option<Header>,
+    tid: Option<wire::tid::Message>,
     /// The payload's length on the wire, if that is known.
     bytes: Option<usize>,
     damaged: bool,
@@ -59,6 +62,15 @@ impl Decoder {
         let packet = parse(piece, &mut line);
         let bytes = packet.filter(|_| !piece.hides_others).and_then(|p| payload_len(piece, &p));
         transport::describe(bth, packet.map(|packet| packet.header), &mut line);
+        let tid = packet.filter(|packet| packet.header.service == Service::Tid);
+        let (tid, bytes) = match tid.map(|packet| tid::describe(&packet, piece.is_cut(), &mut line))
+        {
+            None => (None, bytes),
+            Some(Some((message @ (WriteData { .. } | ReadResponse(_)), headers))) => {
+                (Some(message), bytes.and_then(|bytes| bytes.checked_sub(headers)))
+            }
+            Some(control) => (control.map(|(message, _)| message), None),
+        };
 
         let management = bth.is_some_and(|bth| bth.destination.get() == Qpn::MANAGEMENT.get());
         let message = packet.filter(|_| management).and_then(|p| cm_message(piece, &p, &mut line));
@@ -76,7 +88,7 @@ impl Decoder {
         } else if !management {
             let header = packet.map(|packet| packet.header);
             let obscure = piece.hides_others || (header.is_none() && piece.is_cut());
-            let seen = Seen { frame, header, bytes, damaged, obscure };
+            let seen = Seen { frame, header, tid, bytes, damaged, obscure };
             let connection =
                 self.table.packet(ip, Qpn::new(bth.destination.get()), &seen, &mut line);
             if let Some(packet) = packet.filter(|_| connection.carries_rds) {

@@ -68,6 +68,7 @@ impl Table {
         let route = [ip.source, ip.destination];
         let header = seen.header.filter(|_| !seen.damaged);
         let service = header.map(|header| header.service).filter(|&s| s != Service::Congestion);
+        let service = service.map(|s| if s == Service::Tid { Service::Rc } else { s });
         let known = self.by_qpn.get(&(route, qpn)).copied().filter(|place| {
             self.connections[place.index].service.zip(service).is_none_or(|(old, new)| old == new)
         });

@@ -3,6 +3,7 @@
 use keyway::wire::roce::{
     Aeth, Atomic, Bth, Deth, Header, Nak, Operation, Position, Reth, SendExtra, Service, Syndrome,
 };
+use keyway::wire::tid::Parameters;
 use keyway::{Psn, QKey, Qpn};
 
 use crate::decode::line::{Line, Value};
@@ -13,7 +14,9 @@ pub(super) fn describe(bth: Option<&Bth>, header: Option<Header>, line: &mut Lin
         return;
     };
     line.put("qpn", Qpn::new(bth.destination.get()));
-    line.put("psn", Psn::new(bth.psn.get()));
+    if header.is_none_or(|header| header.service != Service::Tid) {
+        line.put("psn", Psn::new(bth.psn.get()));
+    }
     line.name = match header {
         Some(Header { service: Service::Congestion, .. }) => "CNP".into(),
         Some(header) => {
@@ -81,6 +84,14 @@ fn operation(operation: Operation, line: &mut Line) -> String {
             put_range(&reth, line);
             "READ".into()
         }
+        Operation::Atomic {
+            address: Parameters::ADDRESS,
+            atomic: Atomic::CompareSwap { compare, .. },
+            ..
+        } => {
+            super::tid::put_offer(compare.into(), line);
+            "TID offer".into()
+        }
         Operation::Atomic { address, rkey, atomic } => {
             line.put("address", Value::Wide(address));
             line.put("rkey", Value::Id(rkey.0, 8));
@@ -138,7 +149,7 @@ fn put_immediate(immediate: Option<u32>, line: &mut Line) {
     }
 }
 
-fn put_range(reth: &Reth, line: &mut Line) {
+pub(super) fn put_range(reth: &Reth, line: &mut Line) {
     line.put("address", Value::Wide(reth.address.get()));
     line.put("rkey", Value::Id(reth.rkey.get(), 8));
     line.put("length", reth.len.get());

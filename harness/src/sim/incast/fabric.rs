@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
 
 use anyhow::{Context, Result};
-use keyway::roce::{Capacity, Engine, Integrity, Tables};
+use keyway::roce::{Capacity, Engine, Integrity, Tables, tid};
 use keyway::{Instant, Nic};
 use rand::{RngExt, SeedableRng};
 
@@ -67,6 +67,11 @@ impl Fabric {
             let tables = Tables::allocate(&capacity)?;
             let mut nic = Nic::new(Engine::new(scenario.config(address(host)), tables, rng.fork()));
             nic.set_congestion(scenario.congestion());
+            if let Some(settings) = scenario.tid() {
+                let mut room = tid::Capacity::default();
+                (room.peers, room.flows) = (capacity.queue_pairs, capacity.queue_pairs / 4);
+                nic.enable_tid(settings, tid::Tables::allocate(&room)?)?;
+            }
             Ok(Host { nic, free_at: Instant::ZERO, turn_at: None })
         });
         Ok(Self {

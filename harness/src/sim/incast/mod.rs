@@ -37,6 +37,8 @@ pub enum Mode {
     Read,
     /// Senders WRITE, and obey congestion notifications
     Dcqcn,
+    /// Senders WRITE by TID RDMA, and the receiver grants no more than its switch port can queue
+    Tid,
 }
 
 /// What to simulate.

@@ -3,8 +3,8 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use keyway::roce::Config;
 use keyway::roce::congestion::{Dcqcn, Rate, Settings};
+use keyway::roce::{Config, tid};
 use keyway::wire::roce::TimeoutCode;
 use keyway::{Dial, Mtu};
 
@@ -51,6 +51,14 @@ impl Scenario {
         // A simulated link is never late.
         settings.burst = Duration::ZERO;
         settings
+    }
+
+    pub(super) fn tid(&self) -> Option<tid::Settings> {
+        let mut settings = tid::Settings::DEFAULT;
+        settings.budget = self.read_budget();
+        settings.segment = settings.segment.min(settings.budget / 4);
+        settings.link_mbit_per_s = (LINK.bits_per_second / 1_000_000) as u32;
+        (self.mode == Mode::Tid).then_some(settings)
     }
 
     /// The most that the receiver has on order at once: it fits the queue, headers and all.

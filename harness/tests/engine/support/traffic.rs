@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use keyway::op::Outbound;
-use keyway::roce::{Capacity, Config};
+use keyway::roce::{Capacity, Config, tid};
 use keyway::state::Rts;
 use keyway::transport::Carries;
 use keyway::{
@@ -72,6 +72,8 @@ pub(crate) struct Traffic {
     cqs: [Cq; 2],
     mtu: Mtu,
     depth: u16,
+    longest: usize,
+    uses_tid: bool,
 }
 
 impl Traffic {
@@ -90,13 +92,44 @@ impl Traffic {
             net.add_with(config, capacity).unwrap()
         });
         let cqs = hosts.map(|host| net[host].create_cq().unwrap());
-        Self { net, hosts, connections: Vec::new(), rng, addresses, cqs, mtu, depth }
+        let longest = LONGEST * mtu.bytes() as usize;
+        Self {
+            net,
+            hosts,
+            connections: Vec::new(),
+            rng,
+            addresses,
+            cqs,
+            mtu,
+            depth,
+            longest,
+            uses_tid: false,
+        }
+    }
+
+    /// The same with TID RDMA, on random terms and with messages of several segments.
+    pub(crate) fn with_tid(seed: u64) -> Self {
+        let mut traffic = Self { uses_tid: true, ..Self::new(seed) };
+        traffic.longest = traffic.longest.max(20_000);
+        for host in traffic.hosts {
+            let mut pick = |choices: [u32; 3]| choices[traffic.rng.random_range(0..3)];
+            let (mut settings, mut capacity) = (tid::Settings::DEFAULT, tid::Capacity::default());
+            (settings.segment, settings.budget) =
+                (pick([4096, 8192, 12288]), pick([0, 20_000, 1 << 20]));
+            (settings.threshold, settings.selective) = (pick([0, 0, 1000]), pick([0, 1, 1]) == 1);
+            (capacity.flows, capacity.entries) =
+                (pick([1, 2, 32]) as usize, pick([1, 3, 64]) as usize);
+            traffic.net[host]
+                .enable_tid(settings, tid::Tables::allocate(&capacity).unwrap())
+                .unwrap();
+        }
+        traffic
     }
 
     /// Adds a connection whose ends each make `requests`, and whose PSNs soon wrap.
     pub(crate) fn connect(&mut self, requests: u64, recovery: Recovery, is_victim: bool) {
         let psns = [(); 2].map(|()| Psn::new(0).minus(self.rng.random_range(0..=requests as u32)));
-        let size = LONGEST * self.mtu.bytes() as usize;
+        let size = self.longest;
         let opened = [0, 1].map(|side| {
             let nic = &mut self.net[self.hosts[side]];
             let pd = nic.create_pd().unwrap();
@@ -130,6 +163,11 @@ impl Traffic {
                 awaited: VecDeque::new(),
             }
         });
+        // One end asks, or both at once.
+        for end in ends.iter().take(if self.uses_tid { 1 + self.connections.len() % 2 } else { 0 })
+        {
+            self.net[end.host].negotiate_tid(&end.qp).unwrap();
+        }
         self.connections.push(Connection { ends, is_victim, failure: None });
     }
 
@@ -184,6 +222,7 @@ impl Traffic {
                 nic.destroy_qp(qp).unwrap();
             }
             nic.destroy_cq(cq).unwrap();
+            assert_eq!(nic.tid_usage(), tid::Usage::default());
         }
     }
 

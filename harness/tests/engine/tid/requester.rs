@@ -1,0 +1,198 @@
+//! The engine WRITEs to a scripted peer, and READs from it.
+
+use keyway::roce::DropReason::{self, *};
+use keyway::wire::tid::{Entry, FlowPsn, Generation, Message, Tid};
+use keyway::{Access, Event, Failure, Piece, Remote, Rkey, Work};
+use keyway_harness::sim::Frame;
+
+use super::script::{bad_lists, ours, packet};
+use super::{held, message};
+use crate::support::rig::{FULL, Rig, timeout};
+use crate::support::script::{ack, rnr};
+use crate::support::{pattern, zeros};
+
+const AT: Remote = Remote { address: 0, rkey: Rkey(7) };
+const START: FlowPsn = FlowPsn { generation: Generation::new(0xF_FFFE), sequence: 100 };
+
+impl Rig {
+    fn granted_list(&mut self, segment: u32, list: &[u8]) -> Result<(), DropReason> {
+        self.told(Message::WriteResponse { psn: ours(segment), start: START }, list)
+    }
+
+    fn granted(&mut self, segment: u32) -> Result<(), DropReason> {
+        self.granted_list(segment, &Entry::covering(4096, Tid::of_slot(segment)).to_bytes())
+    }
+
+    fn acked(&mut self, segment: u32) {
+        self.told(Message::Ack { psn: ours(segment), generation: START.generation }, &[]).unwrap();
+    }
+
+    fn answered(&mut self, ask: &Frame, index: u16, payload: &[u8]) -> Result<(), DropReason> {
+        self.told(Message::ReadResponse(packet(ask, index)), payload)
+    }
+}
+
+#[test]
+fn a_nak_brings_the_missing_packets_or_with_no_bitmap_all_that_follow() {
+    let mut rig = Rig::with_tid(|_, _| ());
+    let qp = rig.negotiated();
+    rig.post(&qp, Work::write(pattern(1000), AT).tag(1));
+    rig.post(&qp, Work::write(pattern(1), AT).tag(2));
+    rig.says(["req 0", "req 1"]);
+    (0..2).for_each(|segment| rig.granted(segment).unwrap());
+    let sent = rig.says(["data 0.0", "data 0.1", "data 0.2", "data 0.3", "data 1.0"]);
+    assert_eq!(sent.each_ref().map(|frame| frame.bytes[0]), [0xE2, 0xE2, 0xE2, 0xE3, 0xE3]);
+
+    rig.told(Message::Nak { psn: ours(0), from: START, missing: !0b1010 }, &[]).unwrap();
+    assert_eq!(rig.says(["data 0.0", "data 0.2"])[1], sent[2]);
+    let from = FlowPsn { sequence: 102, ..START };
+    rig.told(Message::Nak { psn: ours(0), from, missing: 0 }, &[]).unwrap();
+    rig.says(["data 0.2", "data 0.3", "data 1.0"]);
+    rig.acked(1);
+    rig.completes([(1, Ok(1000)), (2, Ok(1))]);
+    assert_eq!(rig.counters().retransmits, 5);
+    rig.stays_silent();
+}
+
+#[test]
+fn plain_requests_and_tid_requests_wait_for_each_other() {
+    let mut rig = Rig::with_tid(|settings, _| settings.threshold = 200);
+    let qp = rig.negotiated();
+    [199, 200].into_iter().for_each(|len| rig.post(&qp, Work::write(pattern(len), AT)));
+    rig.post(&qp, Work::write(pattern(200), AT).immediate(1));
+    rig.says(["write-only 0"]);
+    rig.takes(0, ack(), &[]);
+    rig.says(["req 1"]);
+    rig.granted(1).unwrap();
+    rig.says(["data 1.0"]);
+    rig.acked(1);
+    rig.says(["write-only-imm 2"]);
+}
+
+#[test]
+fn a_drain_lets_the_started_requests_finish_and_starts_no_other() {
+    let mut rig = Rig::with_tid(|_, _| ());
+    let qp = rig.negotiated();
+    rig.post(&qp, Work::write(pattern(1), AT));
+    rig.says(["req 0"]);
+    rig.post(&qp, Work::write(pattern(1), AT));
+    let qp = rig.nic().drain(qp).unwrap();
+    rig.granted(0).unwrap();
+    rig.says(["data 0.0"]);
+    assert_eq!(rig.events(), []);
+    rig.acked(0);
+    rig.says([]);
+    assert_eq!(rig.events(), [Event::Drained(qp.id())]);
+    let _qp = rig.nic().resume(qp).unwrap();
+    rig.says(["req 1"]);
+}
+
+#[test]
+fn a_gap_in_the_grants_is_asked_about_once() {
+    let mut rig = Rig::with_tid(|_, _| ());
+    let qp = rig.negotiated();
+    rig.post(&qp, Work::write(pattern(3 * 4096), AT));
+    rig.says(["req 0"]);
+    assert_eq!(rig.granted(1), Err(ResponseGap));
+    rig.says(["req 0"]);
+    assert_eq!([2, 3].map(|segment| rig.granted(segment)), [Err(ResponseGap), Err(StaleResponse)]);
+    rig.says([]);
+}
+
+#[test]
+fn when_acknowledgements_stop_it_resyncs_and_in_the_end_gives_up() {
+    let mut rig = Rig::with_tid(|_, _| ());
+    let qp = rig.negotiated();
+    rig.post(&qp, Work::write(pattern(512), AT).tag(1));
+    rig.says(["req 0"]);
+    rig.granted(0).unwrap();
+    rig.says(["data 0.0", "data 0.1"]);
+    rig.net.run_for(timeout(14));
+    let [resync] = rig.says(["resync"]);
+    assert_eq!(resync.bytes[8..12], (0xF_FFFE << 11 | 0x7FFu32).to_be_bytes());
+
+    rig.told(Message::Nak { psn: ours(0), from: START, missing: 0b10 }, &[]).unwrap();
+    rig.says([]);
+    let from = FlowPsn { generation: Generation::new(0), sequence: 101 };
+    rig.told(Message::Nak { psn: ours(0), from, missing: 0b10 }, &[]).unwrap();
+    let [resent] = rig.says(["data 0.1"]);
+    assert!(
+        matches!(message(&resent), Some((Message::WriteData { data, .. }, _)) if data.flow == from)
+    );
+
+    rig.net.settle().unwrap();
+    rig.says(["resync"; 7]);
+    rig.completes([(1, Err(Failure::RetryExceeded))]);
+}
+
+#[test]
+fn waiting_in_the_queue_spends_no_retry_and_a_grant_ends_it() {
+    let mut rig = Rig::with_tid(|_, _| ());
+    let qp = rig.negotiated();
+    rig.post(&qp, Work::write(pattern(1), AT));
+    for _ in 0..20 {
+        rig.net.run_until(|net| net.take_held().pop()).unwrap();
+        rig.takes(0, rnr(31), &[]);
+        rig.net.run_for(4 * timeout(14));
+        rig.says([]);
+    }
+    rig.granted(0).unwrap();
+    rig.says(["data 0.0"]);
+    assert_eq!((rig.counters().timeouts, rig.counters().rnr_waits), (0, 20));
+}
+
+#[test]
+fn a_grant_with_a_bad_entry_list_fails_its_queue_pair_alone() {
+    let mut rig = Rig::with_tid(|_, _| ());
+    let (bystander, qpn) = (rig.negotiated(), rig.qpn);
+    for list in bad_lists() {
+        let qp = rig.negotiated();
+        rig.post(&qp, Work::write(pattern(4096), AT).tag(1));
+        rig.says(["req 0"]);
+        assert_eq!(rig.granted_list(0, &list), Err(BadResponse));
+        rig.says([]);
+        rig.completes([(1, Err(Failure::BadResponse))]);
+        assert_eq!(rig.events(), [Event::Failed(qp.id(), Failure::BadResponse)]);
+    }
+    rig.qpn = qpn;
+    rig.post(&bystander, Work::write(pattern(1), AT));
+    rig.says(["req 0"]);
+    rig.granted(0).unwrap();
+    rig.says(["data 0.0"]);
+}
+
+#[test]
+fn a_read_asks_within_the_budget_and_again_only_for_what_is_missing() {
+    let mut rig = Rig::with_tid(|settings, _| settings.budget = 4096);
+    let qp = rig.negotiated();
+    rig.post(&qp, Work::read(zeros(4096 + 768), AT).tag(1));
+    let [first] = rig.says(["ask 0 0b1111111111111111"]);
+    (0..16).for_each(|index| rig.answered(&first, index, FULL).unwrap());
+    let [second] = rig.says(["ask 1 0b111"]);
+    rig.answered(&second, 1, FULL).unwrap();
+    rig.says(["ask 1 0b1"]);
+    rig.net.run_for(timeout(14));
+    rig.says(["ask 1 0b101"]);
+    assert_eq!(rig.answered(&second, 3, FULL), Err(OutsideEntry));
+    [2, 0].into_iter().for_each(|index| rig.answered(&second, index, FULL).unwrap());
+    let done = rig.completes([(1, Ok(4096 + 768))]).remove(0);
+    assert_eq!((done.into_buffer(), held(rig.nic())), (Some(FULL.repeat(19).into()), [0; 4]));
+    rig.stays_silent();
+}
+
+#[test]
+fn a_read_does_not_overtake_an_earlier_one_into_the_same_bytes() {
+    let mut rig = Rig::with_tid(|_, _| ());
+    let (qp, region) = (rig.negotiated(), rig.grant(zeros(512), Access::NONE));
+    for range in [0..256, 256..512, 0..256] {
+        rig.post(&qp, Work::read(Piece::region(&region, range), AT));
+    }
+    let [first, apart, same] = rig.says(["ask 0 0b1", "ask 1 0b1", "ask 2 0b1"]);
+    assert_eq!(rig.answered(&apart, 0, &[2; 256]), Ok(()));
+    assert_eq!(rig.answered(&same, 0, &[3; 256]), Err(OutOfSequence));
+    rig.answered(&first, 0, &[1; 256]).unwrap();
+    rig.says(["ask 2 0b1"]);
+    rig.answered(&same, 0, &[3; 256]).unwrap();
+    assert_eq!(rig.done().len(), 3);
+    assert_eq!(*rig.revoke(region), [[3; 256], [2; 256]].concat());
+}

@@ -1,0 +1,246 @@
+//! The engine grants a scripted peer's WRITEs, and serves its READs.
+
+use keyway::roce::DropReason::{self, *};
+use keyway::wire::tid::{Data, Entry, FlowPsn, Generation, Message, Tid};
+use keyway::{Access, Event, Failure, Grant, Remote};
+use keyway_harness::sim::Frame;
+
+use super::script::{bad_lists, packet, reth, theirs};
+use super::{held, message};
+use crate::support::rig::{FULL, Rig};
+use crate::support::{Buf, pattern, zeros};
+
+impl Rig {
+    fn asked_to_write(&mut self, segment: u32, at: Remote, len: u32) -> Result<(), DropReason> {
+        self.told(Message::WriteRequest { psn: theirs(segment), target: reth(at, len) }, &[])
+    }
+
+    fn written(&mut self, data: Data, payload: &[u8]) -> Result<(), DropReason> {
+        self.told(Message::WriteData { data, is_last: false }, payload)
+    }
+
+    fn filled(&mut self, grant: &Frame, packets: impl IntoIterator<Item = u16>) {
+        packets.into_iter().for_each(|index| self.written(packet(grant, index), FULL).unwrap());
+    }
+
+    fn asked_to_read(&mut self, at: Remote, wanted: u64, list: &[u8]) -> Result<(), DropReason> {
+        let start = FlowPsn { generation: Generation::new(5), sequence: 0 };
+        self.told(
+            Message::ReadRequest { psn: theirs(0), source: reth(at, 4096), start, wanted },
+            list,
+        )
+    }
+
+    fn content(&mut self, region: &Grant) -> Buf {
+        let mut bytes = zeros(region.size());
+        self.nic().copy_out(region, 0, &mut bytes).unwrap();
+        bytes
+    }
+}
+
+fn page() -> [u8; 4] {
+    Entry::covering(4096, Tid::of_slot(0)).to_bytes()
+}
+
+#[test]
+fn packets_are_placed_out_of_order_and_only_the_missing_are_asked_for() {
+    let mut rig = Rig::with_tid(|_, _| ());
+    let (_qp, region) = (rig.negotiated(), rig.grant(zeros(8192), Access::WRITE));
+    rig.asked_to_write(0, region.remote(), 8192).unwrap();
+    let [first, second] = rig.says(["grant 0", "grant 1"]);
+    rig.filled(&first, [0, 2].into_iter().chain(4..15));
+    rig.filled(&second, 1..16);
+    rig.says(["lacks 0 from 1 0b1000000000001010", "lacks 1 from 16 0b1"]);
+    assert_eq!(rig.content(&region)[256..768], [&[0; 256], FULL].concat());
+    assert_eq!(rig.written(packet(&first, 2), &[1; 256]), Err(Duplicate));
+
+    rig.filled(&second, [0]);
+    rig.says([]);
+    assert_eq!(held(rig.nic()), [1, 1, 4096, 0], "a finished segment frees its entry at once");
+    rig.filled(&first, [15, 3, 1]);
+    rig.says(["done 1"]);
+    assert_eq!((rig.content(&region), held(rig.nic())), (FULL.repeat(32).into(), [0; 4]));
+    rig.stays_silent();
+}
+
+#[test]
+fn without_selective_resend_a_gap_draws_one_nak_and_nothing_passes_it() {
+    let mut rig = Rig::with_tid(|settings, _| settings.selective = false);
+    let (_qp, region) = (rig.negotiated(), rig.grant(zeros(8192), Access::WRITE));
+    rig.asked_to_write(0, region.remote(), 8192).unwrap();
+    let [first, second] = rig.says(["grant 0", "grant 1"]);
+    rig.filled(&first, 0..3);
+    assert_eq!(rig.written(packet(&first, 4), FULL), Err(OutOfSequence));
+    rig.says(["lacks 0 from 3 0b0"]);
+    assert_eq!(rig.written(packet(&second, 0), FULL), Err(OutOfSequence));
+    rig.says([]);
+    assert_eq!(rig.content(&region)[768..], [0; 8192 - 768]);
+    rig.filled(&first, 3..16);
+    rig.says(["done 0"]);
+}
+
+#[test]
+fn a_write_does_not_overtake_an_earlier_one_to_the_same_bytes() {
+    let mut rig = Rig::with_tid(|_, _| ());
+    let (_qp, region) = (rig.negotiated(), rig.grant(zeros(256), Access::WRITE));
+    (0..2).for_each(|segment| rig.asked_to_write(segment, region.remote(), 256).unwrap());
+    let [first, second] = rig.says(["grant 0", "grant 1"]);
+    assert_eq!(rig.written(packet(&second, 0), &[2; 256]), Err(OutOfSequence));
+    rig.says(["lacks 0 from 0 0b1"]);
+    rig.filled(&first, [0]);
+    rig.says(["done 0", "lacks 1 from 1 0b1"]);
+    rig.written(packet(&second, 0), &[2; 256]).unwrap();
+    assert_eq!(*rig.content(&region), [2; 256]);
+}
+
+#[test]
+fn a_repeated_request_gets_the_same_grants_from_the_segment_that_it_names() {
+    let mut rig = Rig::with_tid(|_, _| ());
+    let (_qp, region) = (rig.negotiated(), rig.grant(zeros(12288), Access::WRITE));
+    rig.asked_to_write(0, region.remote(), 12288).unwrap();
+    let [_, grants @ ..] = rig.says(["grant 0", "grant 1", "grant 2"]);
+    rig.asked_to_write(1, region.remote(), 12288).unwrap();
+    assert_eq!(rig.says(["grant 1", "grant 2"]), grants);
+    assert_eq!(held(rig.nic()), [1, 3, 12288, 0]);
+
+    assert_eq!(rig.asked_to_write(4, region.remote(), 1), Err(OutOfSequence));
+    rig.says(["nak 4 0x60"]);
+}
+
+#[test]
+fn senders_that_wait_are_told_so_and_served_in_turn() {
+    let mut rig =
+        Rig::with_tid(|settings, _| (settings.budget, settings.link_mbit_per_s) = (4096, 1000));
+    let region = rig.grant(zeros(8192), Access::WRITE);
+    let [(_a, a), (_b, b)] = [(); 2].map(|()| (rig.negotiated(), rig.qpn));
+    rig.qpn = a;
+    rig.asked_to_write(0, region.remote(), 8192).unwrap();
+    let [first] = rig.says(["grant 0"]);
+
+    // Three pages take 98 µs, and code 7 is 120 µs.
+    rig.qpn = b;
+    for _ in 0..2 {
+        rig.asked_to_write(0, region.remote(), 8192).unwrap();
+        rig.says(["rnr 1 code 7"]);
+    }
+    rig.qpn = a;
+    rig.filled(&first, 0..16);
+    let [_, second] = rig.says(["done 0", "grant 1"]);
+    rig.filled(&second, 0..16);
+    let [_, third] = rig.says(["done 1", "grant 0"]);
+    rig.qpn = b;
+    rig.filled(&third, 0..16);
+    rig.says(["done 0", "grant 1"]);
+}
+
+#[test]
+fn a_resync_ends_one_generation_and_says_what_is_missing() {
+    let mut rig = Rig::with_tid(|_, _| ());
+    let (_qp, region) = (rig.negotiated(), rig.grant(zeros(1024), Access::WRITE));
+    rig.asked_to_write(0, region.remote(), 1024).unwrap();
+    let [grant] = rig.says(["grant 0"]);
+    rig.filled(&grant, 0..2);
+    let mut late = packet(&grant, 2);
+    let generation = late.flow.generation;
+    for _ in 0..2 {
+        rig.told(Message::Resync { generation }, &[]).unwrap();
+        let [ack, _] = rig.says(["done -1", "lacks 0 from 2 0b1100"]);
+        let expected = Message::Ack { psn: theirs(0).minus(1), generation: generation.next() };
+        assert_eq!(message(&ack).unwrap().0, expected);
+    }
+    assert_eq!(rig.written(late, FULL), Err(StaleGeneration));
+    late.flow.generation = generation.next();
+    assert_eq!(rig.written(late, FULL), Ok(()));
+}
+
+#[test]
+fn data_that_matches_no_grant_writes_nothing_and_is_counted() {
+    let mut rig = Rig::with_tid(|_, _| ());
+    let region = rig.grant(zeros(8192), Access::WRITE);
+    let [(_, others), (_, own)] = [4096, 0].map(|offset| {
+        let qp = rig.negotiated();
+        rig.asked_to_write(0, region.remote().plus(offset), 1000).unwrap();
+        let [grant] = rig.says(["grant 0"]);
+        (qp, grant)
+    });
+    let (good, tail) = (packet(&own, 1), packet(&own, 3));
+    let before = Generation::new(good.flow.generation.get().wrapping_sub(2));
+    for (data, len, reason) in [
+        (packet(&others, 1), 256, ForeignEntry),
+        (Data { tid: Tid::of_slot(2000), ..good }, 256, ForeignEntry),
+        (Data { psn: theirs(1), ..good }, 256, ForeignEntry),
+        (Data { flow: FlowPsn { generation: before, ..good.flow }, ..good }, 256, StaleGeneration),
+        (packet(&own, 4), 256, OutsideEntry),
+        (packet(&own, 4), 0, OutsideEntry),
+        (packet(&own, 65), 256, OutsideEntry),
+        (Data { offset: 320, ..good }, 256, OutsideEntry),
+        (Data { offset: 512, ..good }, 256, OutsideEntry),
+        (good, 252, OutsideEntry),
+        (good, 260, OutsideEntry),
+        (tail, 256, OutsideEntry),
+    ] {
+        assert_eq!(rig.written(data, &vec![1; len]), Err(reason), "{data:?} with {len} bytes");
+    }
+    rig.says([]);
+    assert_eq!((rig.content(&region), rig.events()), (zeros(8192), Vec::new()));
+    assert_eq!(rig.written(tail, &[1; 232]), Ok(()));
+}
+
+#[test]
+fn a_revoked_region_takes_its_grants_with_it() {
+    let mut rig = Rig::with_tid(|_, _| ());
+    let (qp, region) = (rig.negotiated(), rig.grant(zeros(4096), Access::WRITE));
+    rig.asked_to_write(0, region.remote(), 4096).unwrap();
+    let [grant] = rig.says(["grant 0"]);
+    let buffer = rig.revoke(region);
+    let successor = rig.grant(buffer, Access::WRITE);
+    assert_eq!(rig.written(packet(&grant, 0), FULL), Err(AccessDenied));
+    rig.says(["nak 1 0x62"]);
+    assert_eq!(rig.events(), [Event::Failed(qp.id(), Failure::AccessViolation)]);
+    assert_eq!((rig.content(&successor), held(rig.nic())), (zeros(4096), [0; 4]));
+}
+
+#[test]
+fn a_write_of_nothing_or_beyond_the_window_is_invalid() {
+    for (good, len) in [(0, 0), (8, 1)] {
+        let mut rig = Rig::with_tid(|_, _| ());
+        let (_qp, region) = (rig.negotiated(), rig.grant(zeros(1), Access::WRITE));
+        (0..good).for_each(|segment| rig.asked_to_write(segment, region.remote(), 1).unwrap());
+        assert_eq!(rig.asked_to_write(good, region.remote(), len), Err(InvalidRequest));
+        assert_eq!(rig.nic().tid_usage().entries, good as usize);
+    }
+}
+
+#[test]
+fn a_read_gets_the_packets_that_it_wants_while_its_key_is_good() {
+    let mut rig = Rig::with_tid(|_, _| ());
+    let (_qp, region) = (rig.negotiated(), rig.grant(pattern(8192), Access::READ));
+    let at = region.remote();
+    rig.asked_to_read(at, 0b11, &page()).unwrap();
+    rig.says(["resp 0.0", "resp 0.1"]);
+    rig.asked_to_read(at, u64::MAX << 15, &page()).unwrap();
+    let [last] = rig.says(["resp 0.15"]);
+    assert_eq!(message(&last).unwrap().1, &pattern(4096)[3840..]);
+    assert_eq!(rig.asked_to_read(at.plus(4096), 1, &page()), Err(ForgottenDuplicate));
+
+    rig.revoke(region);
+    rig.asked_to_read(at, 0b11, &page()).unwrap();
+    rig.says(["nak 1 0x62"]);
+    assert_eq!(rig.events(), []);
+}
+
+#[test]
+fn a_read_with_a_bad_entry_list_fails_its_queue_pair_alone() {
+    let mut rig = Rig::with_tid(|_, _| ());
+    let region = rig.grant(pattern(4096), Access::READ);
+    let (_bystander, qpn) = (rig.negotiated(), rig.qpn);
+    for list in bad_lists() {
+        let qp = rig.negotiated();
+        assert_eq!(rig.asked_to_read(region.remote(), 1, &list), Err(InvalidRequest));
+        rig.says(["nak 1 0x61"]);
+        assert_eq!(rig.events(), [Event::Failed(qp.id(), Failure::InvalidRequest)]);
+    }
+    rig.qpn = qpn;
+    rig.asked_to_read(region.remote(), 1, &page()).unwrap();
+    rig.says(["resp 0.0"]);
+}
