@@ -52,8 +52,10 @@ impl Credits {
     }
 
     /// Whether credits should go back even with no message to carry them.
+    ///
+    /// Rounding up keeps them to two NOOPs, for which the peer has receives.
     pub(super) const fn are_due(&self) -> bool {
-        self.owed > 0 && (self.owed >= self.depth / 2 || self.theirs == 0)
+        self.owed > 0 && (self.owed >= self.depth.div_ceil(2) || self.theirs == 0)
     }
 
     /// A message that cost a credit has been dealt with, and needs no row.

@@ -250,6 +250,10 @@ impl<S: Storage> Lnet<S> {
             transfer.memory.restore(buffer);
         }
         fewer(&mut transfer.posted);
+        if (transfer.stage, transfer.posted) == (Stage::Ending, 0) && result.is_ok() {
+            // It expects no word from the peer, or has had it.
+            transfer.conclude(Ok(transfer.len));
+        }
         if let stage @ (Stage::Reading | Stage::Ending) = transfer.stage {
             lane.enter(owner, stage);
         }
@@ -352,7 +356,6 @@ impl<S: Storage> Lnet<S> {
             let ix = self.shared.transfers.pop(&mut self.shared.finished)?;
             let transfer = self.shared.transfers.get_mut(ix)?;
             if transfer.memory.revoke(nic).is_err() {
-                transfer.conclude(Ok(transfer.len));
                 transfer.stage = Stage::Ending;
                 self.shared.wake_at(now.plus(REVOKE_RETRY));
                 continue;
@@ -363,8 +366,8 @@ impl<S: Storage> Lnet<S> {
                 lane.forget(&transfer);
             }
             if let Some(buffer) = transfer.memory.take() {
-                let Transfer { peer, call, address, tag, len, outcome, .. } = transfer;
-                let result = outcome.unwrap_or(Ok(len)).map(|len| len as usize);
+                let Transfer { peer, call, address, tag, outcome, .. } = transfer;
+                let result = outcome.unwrap_or(Err(Failure::Unanswered)).map(|len| len as usize);
                 return Some(Event::Done(Done { peer, call, address, tag, result, buffer }));
             }
         }

@@ -170,18 +170,31 @@ impl<S: Storage> Lnet<S> {
             Err(reason) => (request, reason),
             Ok((peer, hello)) => match self.take_call(nic, now, request, peer, hello) {
                 Ok(()) => return,
-                Err(Refused { why, back }) => {
-                    if self.peers.get(peer).is_some_and(|row| matches!(row.state, State::Calling)) {
-                        self.fail_peer(peer, why.into());
-                    }
-                    (back, RejectReason::NO_RESOURCES)
-                }
+                Err(Refused { why, back }) => (back, self.turn_away(peer, why, now)),
             },
         };
-        let (incarnation, terms) = (own.incarnation, self.own_terms());
-        let rejection = Rejection { version: VERSION, reason, incarnation, terms };
         // If even this is refused, the caller times out.
-        let _ = nic.reject(request, &rejection.to_bytes());
+        let _ = nic.reject(request, &self.rejection(reason).to_bytes());
+    }
+
+    fn rejection(&self, reason: RejectReason) -> Rejection {
+        let incarnation = self.shared.config.incarnation.get();
+        Rejection { version: VERSION, reason, incarnation, terms: self.own_terms() }
+    }
+
+    /// What to tell a peer for whose call there is no room.
+    fn turn_away(&mut self, peer: Ix, why: Error, now: Instant) -> RejectReason {
+        match self.peers.get_mut(peer).map(|row| &mut row.state) {
+            // Our own attempt has the room. The extra pause lets the peer's next one come first.
+            Some(State::Dialling(dialler)) => {
+                dialler.pause(now);
+                self.shared.wake_at(Instant::ZERO);
+                return RejectReason::RACE;
+            }
+            Some(State::Calling) => self.fail_peer(peer, why.into()),
+            _ => {}
+        }
+        RejectReason::NO_RESOURCES
     }
 
     /// The row of the peer that calls, unless it should call again or not at all.
@@ -294,8 +307,14 @@ impl<S: Storage> Lnet<S> {
                 let (closed, peer) = (conn.reason(), connection.peer);
                 // Only another NIC would refuse.
                 let _ = nic.discard(conn);
-                let rejection =
-                    rejection.filter(|_| matches!(closed, CloseReason::Rejected { .. }));
+                let rejection = match closed {
+                    // The peer's CM remembers our queue pair from before a restart.
+                    CloseReason::Rejected { reason: crate::RejectReason::STALE, .. } => {
+                        Some(self.rejection(RejectReason::STALE))
+                    }
+                    CloseReason::Rejected { .. } => rejection,
+                    _ => None,
+                };
                 if let Some(rejection) = &rejection
                     && let State::Dialling(dialler) = &mut self.peers.get_mut(peer)?.state
                 {

@@ -173,18 +173,19 @@ impl<S: Storage> Lnet<S> {
             let Some(connection) = self.connections.get(ix).filter(|c| !c.is_closed()) else {
                 continue;
             };
-            let due =
-                connection.last_sent.plus(if connection.is_up() { keep_alive } else { timeout });
+            // A handshake, or a NOOP for which the peer has no receive, could wait for ever.
+            let waits = !connection.is_up() || connection.load.noops > 0;
+            let due = connection.last_sent.plus(if waits { timeout } else { keep_alive });
             if let Some(reason) = self.peers.get(connection.peer).and_then(PeerRow::ending) {
                 self.end_connection(nic, ix, reason);
-            } else if due > now {
-                self.shared.wake_at(due);
-            } else if connection.is_up() {
+            } else if due <= now && waits {
+                self.end_connection(nic, ix, Reason::TimedOut);
+            } else if due <= now {
                 // Its turn at posting sends a NOOP.
                 self.lane(ix);
-                self.shared.wake_at(now.plus(keep_alive));
+                self.shared.wake_at(now.plus(keep_alive.min(timeout)));
             } else {
-                self.end_connection(nic, ix, Reason::TimedOut);
+                self.shared.wake_at(due.min(now.plus(keep_alive)));
             }
         }
     }

@@ -145,6 +145,9 @@ impl<S: Storage> Lane<'_, S> {
         limit: u32,
     ) -> Result<Sequel, Reason> {
         let (call, address, len, answer, user_data) = match header.operation {
+            Operation::Put { len, .. } if len > MAX_TRANSFER => {
+                return Err(ProtocolError::Length.into());
+            }
             Operation::Put { ack, address, user_data, len } => {
                 (Call::Accept, address, len, ack, user_data)
             }

@@ -80,7 +80,7 @@ pub(super) struct Transfer<M> {
     pub(super) started: Instant,
     /// The refusal to tell the peer of.
     pub(super) errno: Option<Errno>,
-    /// How it went, once that is certain. Without this it succeeds only if all its work does.
+    /// How it went, once that is certain. Without this it has failed.
     pub(super) outcome: Option<Result<u32, Failure>>,
 }
 
