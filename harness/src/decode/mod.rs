@@ -6,6 +6,7 @@
 mod capture;
 mod iwarp;
 mod line;
+mod lnet;
 mod network;
 mod roce;
 mod words;

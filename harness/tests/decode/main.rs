@@ -6,6 +6,7 @@ mod icrc;
 mod iwarp;
 mod links;
 mod linux;
+mod lnet;
 mod robustness;
 mod summary;
 mod support;

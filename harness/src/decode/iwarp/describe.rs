@@ -3,6 +3,7 @@
 use keyway::wire::iwarp::{AtomicRequest, Message, Place, Reader, Role, Startup};
 
 use crate::decode::line::{Line, Value};
+use crate::decode::lnet;
 
 pub(super) fn line(name: &str, opcode: Option<u8>) -> Line {
     let mut line = Line::new("iwarp", opcode);
@@ -27,6 +28,11 @@ pub(super) fn startup(sender: Role, frame: &Startup, private_data: &[u8]) -> Lin
     }
     if !private_data.is_empty() {
         line.put("private_bytes", private_data.len());
+    }
+    if frame.reject {
+        lnet::describe_rejection(private_data, &mut line);
+    } else {
+        lnet::describe(private_data, true, &mut line);
     }
     line
 }

@@ -9,9 +9,11 @@ use std::io::{self, Write};
 use std::net::SocketAddr;
 
 use etherparse::{IpNumber, TcpSlice};
-use keyway::wire::iwarp::{Cause, Framing, Part, Reader, Role, Startup, StartupReader};
+use keyway::wire::iwarp::{Cause, Framing, Message, Part, Reader, Role, Startup, StartupReader};
+use keyway::wire::lnet::MESSAGE_SIZE;
 
 use super::line::Line;
+use super::lnet;
 use super::network::Ip;
 use super::words::{Tally, counted};
 use reassembly::Reassembly;
@@ -28,6 +30,8 @@ enum Stage {
     Open {
         reader: Reader,
         has_crc: bool,
+        /// The payload so far, if this FPDU starts a SEND: as much as an LNet message can have.
+        sent: Vec<u8>,
     },
     /// Nothing more can be made of it.
     Over,
@@ -180,12 +184,19 @@ impl Connection {
                     lines.push(describe::startup(role, &startup, private_data));
                     self.start(role, startup)?;
                 }
-                Stage::Open { reader, has_crc } => {
-                    if let Some(Part::End(verdict)) = reader.next(&mut bytes) {
-                        lines.push(totals.fpdu(reader, *has_crc, verdict, frame));
+                Stage::Open { reader, has_crc, sent } => match reader.next(&mut bytes) {
+                    Some(Part::Payload { bytes, .. }) if starts_a_send(reader) => {
+                        sent.extend(bytes.iter().take(MESSAGE_SIZE - sent.len()));
+                    }
+                    Some(Part::End(verdict)) => {
+                        let mut line = totals.fpdu(reader, *has_crc, verdict, frame);
+                        let is_whole = reader.segment().is_ok_and(|segment| segment.last);
+                        lnet::describe(&std::mem::take(sent), is_whole, &mut line);
+                        lines.push(line);
                         verdict.map_err(|_| "its lengths cannot be trusted after that FPDU")?;
                     }
-                }
+                    _ => {}
+                },
                 Stage::Requested(_) | Stage::Over => return Err("it speaks before the Reply"),
             }
         }
@@ -202,6 +213,7 @@ impl Connection {
                 let open = |markers| Stage::Open {
                     reader: Reader::new(Framing { crc, markers }),
                     has_crc,
+                    sent: Vec::new(),
                 };
                 (initiator.stage, responder.stage) = (open(frame.markers), open(request.markers));
             }
@@ -209,6 +221,10 @@ impl Connection {
         }
         Ok(())
     }
+}
+
+fn starts_a_send(reader: &Reader) -> bool {
+    reader.segment().is_ok_and(|segment| matches!(segment.message, Message::Send { offset: 0, .. }))
 }
 
 impl Totals {

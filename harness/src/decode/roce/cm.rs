@@ -10,6 +10,7 @@ use keyway::{Mtu, Psn, Qpn};
 use zerocopy::IntoBytes;
 
 use crate::decode::line::{Line, Value};
+use crate::decode::lnet;
 
 pub(super) fn describe(message: Message, line: &mut Line) {
     let (name, private_data): (_, &[u8]) = match message {
@@ -67,6 +68,10 @@ pub(super) fn describe(message: Message, line: &mut Line) {
         _ => ("message", &[]),
     };
     line.name = format!("CM {name}");
+    match message {
+        Message::Rej(_) => lnet::describe_rejection(private_data, line),
+        _ => lnet::describe(private_data, true, line),
+    }
     // Private data has no length, only padding.
     if let Some(last) = private_data.iter().rposition(|&byte| byte != 0) {
         line.put("private_data", hex(&private_data[..=last]));

@@ -22,6 +22,7 @@ use keyway::{QKey, Qpn};
 use zerocopy::FromBytes;
 
 use super::line::Line;
+use super::lnet;
 use super::network::Ip;
 use super::words::counted;
 use copies::Copies;
@@ -78,6 +79,12 @@ impl Decoder {
             (Some(message), _) => cm::describe(message, &mut line),
             (None, Some(bytes @ 1..)) => line.put("bytes", bytes),
             _ => {}
+        }
+        if let Some(Packet { header, payload, .. }) = packet
+            && let Operation::Send { position, .. } = header.operation
+            && position.starts()
+        {
+            lnet::describe(payload, position.ends() && !piece.is_cut(), &mut line);
         }
         self.judge(piece, &mut line);
 
