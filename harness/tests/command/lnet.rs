@@ -1,9 +1,13 @@
 use std::fs;
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use keyway::lnet::{MAX_IMMEDIATE, MAX_TRANSFER};
 use rand::{Rng, SeedableRng};
+use rustix::process::Signal;
+use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::support::{Keyway, addresses, keyway, server};
@@ -53,7 +57,7 @@ fn noise(len: usize) -> Vec<u8> {
 fn files_go_there_and_back(options: &'static str) {
     let site = Site::new(options);
     let _server = site.serve();
-    for size in [0, 1, IMMEDIATE, IMMEDIATE + 1, MIB - 1, MIB, MIB + 1, 10 * MIB + IMMEDIATE] {
+    for size in [0, 1, IMMEDIATE, IMMEDIATE + 1, MIB - 1, MIB, MIB + 1, 9 * MIB + IMMEDIATE] {
         let bytes = noise(size);
         fs::write(site.path("out"), &bytes).unwrap();
         assert_eq!(site.transfer("put", size, "out").result()["bytes"], size);
@@ -71,6 +75,91 @@ fn files_go_there_and_back_between_keyway_peers() {
 #[test]
 fn files_go_there_and_back_in_what_lustre_speaks() {
     files_go_there_and_back("--no-extensions");
+}
+
+#[test]
+fn files_go_there_and_back_over_iwarp() {
+    files_go_there_and_back("--backend iwarp");
+}
+
+/// Waits until a command has received two blocks of a file.
+fn wait_until_under_way(receiver: &Keyway) {
+    let is_growing = |open: fs::DirEntry| {
+        fs::metadata(open.path()).is_ok_and(|file| file.len() >= 2 * MIB as u64)
+    };
+    let started = Instant::now();
+    while !fs::read_dir(format!("/proc/{}/fd", receiver.id())).unwrap().flatten().any(is_growing) {
+        assert!(started.elapsed() < Duration::from_secs(60), "nothing arrives");
+        thread::sleep(Duration::from_millis(5));
+    }
+}
+
+fn kill_in_mid_transfer(options: &'static str, verb: &str, kills_server: bool) {
+    let site = Site::new(options);
+    let (stored, local) = (site.store.path().join("1"), site.path("file"));
+    let (source, sink) = if verb == "put" { (local, &site.store) } else { (stored, &site.home) };
+    fs::File::create(source).unwrap().set_len(4 << 30).unwrap();
+    let (server, client) = (site.serve(), site.transfer(verb, 1, "file"));
+    wait_until_under_way(if verb == "put" { &server } else { &client });
+
+    if kills_server {
+        server.signal(Signal::KILL).wait();
+        client.fails(&[&format!("cannot {verb}"), "the connection ended"]);
+    } else {
+        client.signal(Signal::KILL).wait();
+        let server = server.after(&format!("{}@o2ib: ", site.hosts[1]));
+        site.client("ping").succeeds();
+        server.signal(Signal::INT).succeeds();
+    }
+    assert_eq!(fs::read_dir(sink).unwrap().count(), 0);
+}
+
+#[test]
+fn killing_either_side_leaves_the_other_with_an_error_and_no_partial_file() {
+    // Most of the time goes in waiting for retries to run out.
+    thread::scope(|scope| {
+        for options in ["", "--backend iwarp"] {
+            for (verb, kills_server) in
+                [("put", true), ("put", false), ("get", true), ("get", false)]
+            {
+                scope.spawn(move || kill_in_mid_transfer(options, verb, kills_server));
+            }
+        }
+    });
+}
+
+#[test]
+fn mistakes_are_named() {
+    let site = Site::new("");
+    let _server = site.serve();
+    site.transfer("put", 1, "absent").fails(&["cannot read", "absent"]);
+    site.transfer("put", 1, "").fails(&["not a plain file"]);
+    site.transfer("get", 1, "absent/file").fails(&["cannot write"]);
+    site.client("ping --network 1").fails(&["cannot connect", "NIDs"]);
+    fs::write(site.path("out"), "x").unwrap();
+    fs::remove_dir(&site.store).unwrap();
+    site.transfer("put", 1, "out").fails(&["could not read or write the data"]);
+    assert_eq!(keyway("lnet ping -a ::1").wait().status, Some(2));
+}
+
+#[test]
+fn decode_explains_a_recording() {
+    for options in ["", "--backend iwarp"] {
+        let site = Site::new(options);
+        let (_server, pcap) = (site.serve(), site.path("ping.pcap"));
+        site.client(&format!("ping --pcap {}", pcap.display())).succeeds();
+        let lines = keyway(&format!("decode --json {}", pcap.display())).succeeds();
+        let objects = lines.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+        let mut names: Vec<_> = objects
+            .filter_map(|it| {
+                it["lnet_operation"].as_str().or(it["lnet"].as_str()).map(String::from)
+            })
+            .filter(|name| name != "NOOP")
+            .collect();
+        names.sort();
+        names.dedup();
+        assert_eq!(names, ["CONNACK", "CONNREQ", "GET", "REPLY"]);
+    }
 }
 
 #[test]

@@ -26,6 +26,17 @@ fn throughput_counts_the_payload_of_completed_messages() {
 }
 
 #[test]
+fn lnet_puts_are_measured_pulled_pushed_and_immediate() {
+    for (arguments, size) in [("", 1 << 20), ("--no-extensions", 1 << 20), ("--size 100", 100)] {
+        let result = measure(&format!("lnet {arguments}"));
+        assert_eq!((&result["operation"], &result["size"]), (&"lnet".into(), &size.into()));
+        assert!(result["messages"].as_u64() >= Some(2), "{result}");
+    }
+    let [a, b] = addresses();
+    assert_eq!(keyway(&format!("perf lnet -a {a} -I {b} --size 1048577")).wait().status, Some(2));
+}
+
+#[test]
 fn latency_gives_percentiles() {
     for mode in ["write", "write --size 5000", "read", "send", "atomic"] {
         let result = measure(&format!("{mode} --latency"));

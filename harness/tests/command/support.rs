@@ -83,6 +83,10 @@ impl Keyway {
         panic!("it printed {seen:?} and not {text:?}");
     }
 
+    pub(crate) fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     pub(crate) fn signal(self, signal: Signal) -> Self {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
         self

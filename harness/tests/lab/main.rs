@@ -6,6 +6,7 @@ mod decode;
 mod ethernet;
 mod iwarp;
 mod lab_itself;
+mod lnet;
 mod pingpong;
 mod rdma_cm;
 mod rping;

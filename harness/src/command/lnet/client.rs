@@ -6,10 +6,10 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::Instant;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use atomic_write_file::AtomicWriteFile;
 use keyway::Refused;
-use keyway::lnet::{Address, Done, Errno, Event, Failure, MAX_IMMEDIATE, Peer, Ping, Put, Step};
+use keyway::lnet::{Address, Done, MAX_IMMEDIATE, Peer, Ping, Put};
 use keyway::state::Up;
 use keyway_platform::{Buf, Host};
 use serde_json::json;
@@ -66,7 +66,7 @@ pub(super) struct Client<'a> {
 impl Program for Client<'_> {
     fn run<H: Device>(self, endpoint: &mut Endpoint<H>) -> Result<()> {
         let Self { options, server, own, errand } = self;
-        let mut node = Node::new(endpoint, own, server, 1)?;
+        let mut node = Node::new(endpoint, server.config_at(own), 1)?;
         let started = Instant::now();
         let size = Session::open(&mut node, server).and_then(|mut session| match &errand {
             Errand::Put { name, path, file } => {
@@ -102,28 +102,7 @@ struct Session<'n, 'e, H: Host> {
 
 impl<'n, 'e, H: Host> Session<'n, 'e, H> {
     fn open(node: &'n mut Node<'e, H>, server: &Server) -> Result<Self> {
-        let mut pending = node.lnet.connect(server.socket())?;
-        loop {
-            pending = match node.lnet.advance(pending) {
-                Step::Wait(pending) => pending,
-                Step::Up(peer) => return Ok(Self { node, peer }),
-                Step::Down(reason) => bail!("cannot connect to {}: {reason}", server.socket()),
-            };
-            drop(node.next()?);
-        }
-    }
-
-    /// The next transfer to end, if it succeeded, and its length.
-    fn done(&mut self) -> Result<(Done<Buf<H>>, usize)> {
-        loop {
-            match self.node.next()? {
-                Event::Done(done) => return Ok(done.result.map(|len| (done, len))?),
-                Event::Down(_, reason) => return Err(Failure::Down(reason).into()),
-                Event::Put(request) => self.node.lnet.refuse(request, Errno::NO_MATCH),
-                Event::Get(request) => self.node.lnet.refuse(request, Errno::NO_MATCH),
-                _ => {}
-            }
-        }
+        node.connect(server.socket()).map(|peer| Self { node, peer })
     }
 
     /// Moves every block of a file, several at once.
@@ -143,7 +122,7 @@ impl<'n, 'e, H: Host> Session<'n, 'e, H> {
                 start(self, Address::new(BLOCKS, name).at(started), at, buffer)?;
                 started += 1;
             }
-            let (Done { address, buffer, .. }, len) = self.done()?;
+            let (Done { address, buffer, .. }, len) = self.node.done()?;
             ensure!(len == buffer.len(), "the server cut block {} short", address.offset);
             finish(u64::from(address.offset) * BLOCK, &buffer)?;
             progress.inc(len as u64);
@@ -165,7 +144,7 @@ impl<'n, 'e, H: Host> Session<'n, 'e, H> {
         self.each_block((name, size), start, |_, _| Ok(()))?;
         let nothing = self.node.buffer(0)?;
         put(self, Address::new(FILES, name), nothing)?;
-        self.done().map(|_| size)
+        self.node.done().map(|_| size)
     }
 
     fn get(&mut self, name: u64, file: &File) -> Result<u64> {
@@ -199,6 +178,6 @@ impl<'n, 'e, H: Host> Session<'n, 'e, H> {
     fn fetch(&mut self, address: Address, room: usize) -> Result<Vec<u8>> {
         let sink = self.node.buffer(room)?;
         self.ask(address, sink)?;
-        self.done().map(|(done, len)| done.buffer[..len].to_vec())
+        self.node.done().map(|(done, len)| done.buffer[..len].to_vec())
     }
 }

@@ -3,7 +3,7 @@
 //! The match bits name the file. docs/lnet.md describes the two portals.
 
 mod client;
-mod node;
+pub(super) mod node;
 mod server;
 mod store;
 
@@ -11,7 +11,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddrV4};
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use keyway::lnet::{MAX_TRANSFER, PORT};
+use keyway::lnet::{Config, MAX_TRANSFER, PORT};
 
 use super::backend;
 use super::options::{Options, Usage, host_address};
@@ -86,6 +86,13 @@ pub(crate) struct Transfer {
 impl Server {
     fn socket(&self) -> SocketAddrV4 {
         SocketAddrV4::new(self.address, self.port)
+    }
+
+    /// The settings of the node at `address`, which is this server or its client.
+    fn config_at(&self, address: Ipv4Addr) -> Config {
+        let mut config = node::config(address);
+        (config.network, config.extensions) = (self.network, !self.no_extensions);
+        config
     }
 }
 

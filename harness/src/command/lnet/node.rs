@@ -1,23 +1,28 @@
 //! An LNet node on a host, with a clock and a stock of block buffers.
 
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddrV4};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use keyway::Refused;
-use keyway::lnet::{Capacity, Config, Event, Lnet, MESSAGE_SIZE, Tables};
+use keyway::lnet::{
+    Capacity, Config, Done, Errno, Event, Failure, Lnet, MESSAGE_SIZE, Peer, Step, Tables,
+};
+use keyway::state::Up;
 use keyway_platform::{Buf, Clock, Heap, Host};
 
-use super::{BLOCK, Server};
+use super::BLOCK;
 use crate::command::backend::Needs;
 use crate::command::endpoint::Endpoint;
 
 /// Short, so that a peer that dies between two blocks is soon missed.
 const KEEP_ALIVE: Duration = Duration::from_secs(2);
+/// Longer than usual, as a software engine answers nothing while its program waits for a disk.
+const PACKET_LIFETIME: Duration = Duration::from_millis(32);
 /// How long to stay for a goodbye that is lost or not answered.
 const LINGER: Duration = Duration::from_secs(1);
 /// How often to look at what wakes no wait.
-pub(super) const TICK: Duration = Duration::from_millis(2);
+pub(crate) const TICK: Duration = Duration::from_millis(2);
 
 fn capacity(connections: usize) -> Capacity {
     let mut capacity = Capacity::default();
@@ -25,7 +30,7 @@ fn capacity(connections: usize) -> Capacity {
     capacity
 }
 
-pub(super) fn needs(address: Ipv4Addr, connections: usize) -> Needs {
+pub(crate) fn needs(address: Ipv4Addr, connections: usize) -> Needs {
     let mut needs = Needs::at(address.into());
     // A closed connection keeps its queue pair until its goodbye is over.
     needs.queue_pairs += 4 * connections as u32;
@@ -33,24 +38,25 @@ pub(super) fn needs(address: Ipv4Addr, connections: usize) -> Needs {
     needs
 }
 
-pub(super) struct Node<'a, H: Host> {
-    pub(super) lnet: Lnet<Heap<Buf<H>>>,
-    pub(super) endpoint: &'a mut Endpoint<H>,
+pub(crate) fn config(address: Ipv4Addr) -> Config {
+    let mut config = Config::new(address, rand::random());
+    (config.keep_alive, config.dial.packet_lifetime) = (KEEP_ALIVE, PACKET_LIFETIME);
+    config
+}
+
+pub(crate) struct Node<'a, H: Host> {
+    pub(crate) lnet: Lnet<Heap<Buf<H>>>,
+    pub(crate) endpoint: &'a mut Endpoint<H>,
     clock: Clock,
     blocks: Vec<Buf<H>>,
 }
 
 impl<'a, H: Host> Node<'a, H> {
-    pub(super) fn new(
+    pub(crate) fn new(
         endpoint: &'a mut Endpoint<H>,
-        address: Ipv4Addr,
-        server: &Server,
+        config: Config,
         connections: usize,
     ) -> Result<Self> {
-        let mut config = Config::new(address, rand::random());
-        config.network = server.network;
-        config.extensions = !server.no_extensions;
-        config.keep_alive = KEEP_ALIVE;
         let mut lnet =
             Lnet::new(endpoint.nic(), config, Tables::allocate(&capacity(connections))?)?;
         for _ in 0..lnet.buffers_wanted() {
@@ -60,28 +66,28 @@ impl<'a, H: Host> Node<'a, H> {
     }
 
     /// A buffer of `len` bytes. Those of a whole block are used again.
-    pub(super) fn buffer(&mut self, len: usize) -> Result<Buf<H>> {
+    pub(crate) fn buffer(&mut self, len: usize) -> Result<Buf<H>> {
         let spare = self.blocks.pop_if(|spare| spare.len() == len);
         Ok(spare.map_or_else(|| self.endpoint.host.alloc(len), Ok)?)
     }
 
-    pub(super) fn recycle(&mut self, buffer: Buf<H>) {
+    pub(crate) fn recycle(&mut self, buffer: Buf<H>) {
         if buffer.len() as u64 == BLOCK {
             self.blocks.push(buffer);
         }
     }
 
-    pub(super) fn poll(&mut self) -> Option<Event<Buf<H>>> {
+    pub(crate) fn poll(&mut self) -> Option<Event<Buf<H>>> {
         self.lnet.poll(self.endpoint.nic(), self.clock.now())
     }
 
     /// Sleeps until there may be news, or for at most `limit`.
-    pub(super) fn wait(&mut self, limit: Duration) -> Result<()> {
+    pub(crate) fn wait(&mut self, limit: Duration) -> Result<()> {
         let due = self.lnet.deadline().map(|deadline| deadline.since(self.clock.now()));
         self.endpoint.wait_up_to(due.map_or(limit, |due| due.min(limit)))
     }
 
-    pub(super) fn next(&mut self) -> Result<Event<Buf<H>>> {
+    pub(crate) fn next(&mut self) -> Result<Event<Buf<H>>> {
         loop {
             if let Some(event) = self.poll() {
                 return Ok(event);
@@ -90,8 +96,33 @@ impl<'a, H: Host> Node<'a, H> {
         }
     }
 
+    pub(crate) fn connect(&mut self, server: SocketAddrV4) -> Result<Peer<Up>> {
+        let mut pending = self.lnet.connect(server)?;
+        loop {
+            pending = match self.lnet.advance(pending) {
+                Step::Wait(pending) => pending,
+                Step::Up(peer) => return Ok(peer),
+                Step::Down(reason) => bail!("cannot connect to {server}: {reason}"),
+            };
+            drop(self.next()?);
+        }
+    }
+
+    /// A client's next transfer to end, if it succeeded, and its length.
+    pub(crate) fn done(&mut self) -> Result<(Done<Buf<H>>, usize)> {
+        loop {
+            match self.next()? {
+                Event::Done(done) => return Ok(done.result.map(|len| (done, len))?),
+                Event::Down(_, reason) => return Err(Failure::Down(reason).into()),
+                Event::Put(request) => self.lnet.refuse(request, Errno::NO_MATCH),
+                Event::Get(request) => self.lnet.refuse(request, Errno::NO_MATCH),
+                _ => {}
+            }
+        }
+    }
+
     /// Disconnects, and stays until the peers know. Then returns how the `work` went.
-    pub(super) fn hang_up<T>(mut self, work: Result<T>) -> Result<T> {
+    pub(crate) fn hang_up<T>(mut self, work: Result<T>) -> Result<T> {
         self.lnet.stop(self.endpoint.nic());
         let give_up_at = self.clock.now() + LINGER;
         while self.clock.now() < give_up_at {

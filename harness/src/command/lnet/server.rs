@@ -30,7 +30,7 @@ pub(super) struct Serve<'a> {
 impl Program for Serve<'_> {
     fn run<H: Device>(self, endpoint: &mut Endpoint<H>) -> Result<()> {
         let Self { options, server, store } = self;
-        let mut node = Node::new(endpoint, server.address, server, MAX_CLIENTS)?;
+        let mut node = Node::new(endpoint, server.config_at(server.address), MAX_CLIENTS)?;
         let port = node.lnet.listen(node.endpoint.nic(), server.port);
         let port = port.with_context(|| format!("cannot listen on {}", server.socket()))?;
         eprintln!("listening on {}", SocketAddrV4::new(server.address, port));
@@ -155,7 +155,7 @@ impl<H: Host> Service<'_, H> {
     fn get(&mut self, request: Request<Get>) -> Result<()> {
         let Address { portal, match_bits, offset } = request.address();
         let download = &mut self.clients.entry(request.peer()).or_default().download;
-        let source = match (portal, &*download) {
+        let source = match (portal, &mut *download) {
             (FILES, _) => match self.store.open(match_bits) {
                 Ok(opened) => Ok(self
                     .node
@@ -188,10 +188,13 @@ impl<H: Host> Service<'_, H> {
     }
 
     fn gone(&mut self, peer: Nid, reason: Reason) {
-        match self.clients.remove(&peer).and_then(|client| client.upload) {
-            Some(upload) => eprintln!("{peer}: {} is not stored: {reason}", upload.name),
-            None if reason == Reason::Closed(CloseReason::Peer) => {}
-            None => eprintln!("{peer}: {reason}"),
+        let Client { upload, download, .. } = self.clients.remove(&peer).unwrap_or_default();
+        // Over TCP, a client that is killed can look like one that said goodbye.
+        match (upload, download.filter(Download::is_unfinished)) {
+            (Some(upload), _) => eprintln!("{peer}: {} is not stored: {reason}", upload.name),
+            (_, Some(file)) => eprintln!("{peer}: {} was not all fetched: {reason}", file.name),
+            _ if reason == Reason::Closed(CloseReason::Peer) => {}
+            _ => eprintln!("{peer}: {reason}"),
         }
     }
 }

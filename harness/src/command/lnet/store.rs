@@ -2,12 +2,14 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
+use std::num::NonZeroU64;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use atomic_write_file::AtomicWriteFile;
 use keyway::lnet::Errno;
+use rustix::fs::{Advice, fadvise};
 
 use super::block;
 
@@ -30,7 +32,7 @@ impl Store {
     pub(super) fn open(&self, name: u64) -> Result<Download, Errno> {
         let open = || {
             let file = File::open(self.0.join(name.to_string()))?;
-            io::Result::Ok(Download { name, size: file.metadata()?.len(), file })
+            io::Result::Ok(Download { name, size: file.metadata()?.len(), file, read_to: 0 })
         };
         open().map_err(|error| match error.kind() {
             ErrorKind::NotFound => Errno::NO_MATCH,
@@ -79,7 +81,11 @@ impl Upload {
         self.in_flight -= 1;
         let stored = match block(self.size, index) {
             Some((at, len)) if len == bytes.len() => {
-                self.file.write_all_at(bytes, at).map_err(|error| complain(self.name, &error))
+                let written = self.file.write_all_at(bytes, at);
+                // This starts the block on its way to the disk, so that the commit is in time.
+                let _ =
+                    fadvise(self.file.as_file(), at, NonZeroU64::new(len as u64), Advice::DontNeed);
+                written.map_err(|error| complain(self.name, &error))
             }
             _ => Err(Errno::INVALID),
         };
@@ -106,10 +112,16 @@ pub(super) struct Download {
     pub(super) name: u64,
     pub(super) size: u64,
     file: File,
+    read_to: u64,
 }
 
 impl Download {
-    pub(super) fn read(&self, at: u64, bytes: &mut [u8]) -> Result<(), Errno> {
+    pub(super) const fn is_unfinished(&self) -> bool {
+        self.read_to < self.size
+    }
+
+    pub(super) fn read(&mut self, at: u64, bytes: &mut [u8]) -> Result<(), Errno> {
+        self.read_to = self.read_to.max(at + bytes.len() as u64);
         self.file.read_exact_at(bytes, at).map_err(|error| complain(self.name, &error))
     }
 }

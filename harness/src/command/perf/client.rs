@@ -1,6 +1,7 @@
 //! The side that measures.
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use keyway::state::Up;
@@ -66,13 +67,32 @@ impl Client<'_> {
         let retransmits = endpoint.host.retransmits();
         traffic.finish(endpoint)?;
 
-        let messages: u64 = traffic.lanes.iter().map(|lane| lane.completed).sum();
+        let messages = traffic.lanes.iter().map(|lane| lane.completed).sum();
+        Figures { operation: mode.name(), size, qps, messages, time, retransmits, percentiles }
+            .report(self.options)
+    }
+}
+
+/// What a run found.
+pub(super) struct Figures {
+    pub(super) operation: &'static str,
+    pub(super) size: u32,
+    pub(super) qps: u32,
+    pub(super) messages: u64,
+    pub(super) time: Duration,
+    pub(super) retransmits: Option<u64>,
+    pub(super) percentiles: Option<[f64; 2]>,
+}
+
+impl Figures {
+    pub(super) fn report(self, options: &Options) -> Result<()> {
+        let Self { operation, size, qps, messages, time, retransmits, percentiles } = self;
         let rate = messages as f64 / time.as_secs_f64();
         let gbits = rate * f64::from(size) * 8e-9;
         let mut text =
-            format!("{} of {size} bytes: {gbits:.3} Gb/s, {rate:.0} messages/s", mode.name());
+            format!("{operation} of {size} bytes: {gbits:.3} Gb/s, {rate:.0} messages/s");
         let mut json = json!({
-            "operation": mode.name(), "size": size, "qps": qps, "messages": messages,
+            "operation": operation, "size": size, "qps": qps, "messages": messages,
             "seconds": time.as_secs_f64(), "gbit_per_s": gbits, "msgs_per_s": rate,
             "retransmits": retransmits,
         });
@@ -83,7 +103,7 @@ impl Client<'_> {
         if let Some(count) = retransmits {
             text += &format!(", {count} packets resent");
         }
-        self.options.report(text, json)
+        options.report(text, json)
     }
 }
 

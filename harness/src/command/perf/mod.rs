@@ -2,16 +2,18 @@
 
 mod client;
 mod latency;
+mod lnet;
 mod pattern;
 mod plan;
 mod server;
 mod throughput;
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddrV4};
 use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Subcommand, value_parser};
+use keyway::lnet::MAX_TRANSFER;
 
 use super::backend::{self, Needs};
 use super::options::{Options, Usage, host_address};
@@ -36,6 +38,14 @@ pub(crate) enum Args {
     Send(Run),
     /// Measure fetch-add
     Atomic(Run),
+    /// Measure LNet's PUT, of 1 MiB unless --size says less
+    Lnet {
+        #[command(flatten)]
+        run: Run,
+        /// Have the client WRITE, as Lustre does, and not the server READ
+        #[arg(long)]
+        no_extensions: bool,
+    },
 }
 
 #[derive(Debug, clap::Args)]
@@ -85,6 +95,7 @@ pub(crate) fn run(options: &Options, args: &Args) -> Result<()> {
         Args::Read(run) => (Mode::Read, run),
         Args::Send(run) => (Mode::Send, run),
         Args::Atomic(run) => (Mode::Atomic, run),
+        Args::Lnet { run, no_extensions } => return measure_lnet(options, run, !no_extensions),
     };
     let size = match (mode, run.latency) {
         (Mode::Atomic, _) => 8,
@@ -96,6 +107,22 @@ pub(crate) fn run(options: &Options, args: &Args) -> Result<()> {
     let Place { address, port } = run.server;
     let needs = needs(options.client_address(run.own_address, address)?, run.qps);
     backend::run(options, &needs, client::Client { options, server: (address, port).into(), plan })
+}
+
+fn measure_lnet(options: &Options, run: &Run, extensions: bool) -> Result<()> {
+    let (Place { address, port }, size) = (&run.server, run.size.unwrap_or(MAX_TRANSFER));
+    let usage = |words: &str| Err(Usage(words.into()).into());
+    if size > MAX_TRANSFER || run.qps > 1 || run.latency {
+        return usage("lnet takes a --size of at most 1048576, and neither --qps nor --latency");
+    }
+    let own = options.client_address(run.own_address, *address)?;
+    let (IpAddr::V4(server), IpAddr::V4(own)) = (*address, own) else {
+        return usage("lnet needs IPv4 addresses");
+    };
+    let (mut config, server) = (super::lnet::node::config(own), SocketAddrV4::new(server, *port));
+    config.extensions = extensions;
+    let client = lnet::Client { options, config, server, size, time: run.seconds };
+    backend::run(options, &needs(own.into(), 4), client)
 }
 
 fn needs(address: IpAddr, qps: u32) -> Needs {

@@ -7,7 +7,7 @@ use keyway_platform::Host;
 use crate::command::endpoint::Endpoint;
 
 /// A prime, so that bytes in the wrong place, or from the wrong message, show.
-const PERIOD: usize = 251;
+pub(super) const PERIOD: usize = 251;
 
 /// A repeating sequence without zeros. Each message starts one byte further into it.
 pub(crate) struct Sequence {

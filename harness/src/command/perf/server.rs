@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use keyway::state::Up;
+use keyway::wire::lnet;
 use keyway::{Access, Conn, Grant, Listener, Offer, Piece, Request, Work, WorkKind};
 use keyway_platform::Host;
 
@@ -43,6 +44,9 @@ impl Program for Server {
                 endpoint.wait()?;
                 continue;
             };
+            if lnet::Message::parse(endpoint.nic().private_data(&request)).is_ok() {
+                return super::lnet::serve(endpoint, listener, request);
+            }
             match Plan::decode(endpoint.nic().private_data(&request)) {
                 Ok((plan, inbox)) => break (request, plan, inbox),
                 Err(why) => endpoint.reject(request, why)?,
