@@ -10,3 +10,4 @@ mod lnet;
 mod robustness;
 mod summary;
 mod support;
+mod tid;

@@ -8,8 +8,6 @@ use super::replies::Reply;
 use super::requester::Requester;
 use super::responder::Responder;
 use super::tables::MAX_DEPTH;
-#[cfg(feature = "tid")]
-use super::tid;
 #[cfg(feature = "unreliable")]
 use super::unreliable::{Uc, Ud};
 use super::{Config, Counters, DropReason};
@@ -53,17 +51,16 @@ pub(super) struct Context<'a, S: Storage> {
     pub(super) queues: Queues<'a, S>,
     pub(super) replies: &'a mut [Reply],
     pub(super) counters: &'a mut Counters,
-    #[cfg(feature = "tid")]
-    pub(super) tid: Option<&'a mut tid::Shared<S>>,
 }
 
 /// The two halves take turns, so that neither a long READ nor a long WRITE starves the other.
 pub(super) struct Rc {
     pub(super) requester: Requester,
     pub(super) responder: Responder,
-    pub(super) responder_went_last: bool,
+    responder_went_last: bool,
+    /// Its row in TID RDMA's table, from the first offer until it is declined or fails.
     #[cfg(feature = "tid")]
-    pub(super) tid: tid::Standing,
+    pub(super) tid_peer: Option<crate::soft::Ix>,
 }
 
 enum Transport {
@@ -111,7 +108,7 @@ impl Qp {
                 responder: Responder::new(Psn::new(0), 0, RnrCode::new(0)),
                 responder_went_last: true,
                 #[cfg(feature = "tid")]
-                tid: tid::Standing::NEW,
+                tid_peer: None,
             }),
         };
         let route = Route {
@@ -353,13 +350,25 @@ impl Qp {
         if self.shaper.has_work() {
             return true;
         }
-        #[cfg(feature = "tid")]
-        if self.rc().is_some_and(|rc| rc.tid.has_work) {
-            return true;
-        }
         self.rc().is_some_and(|rc| rc.responder.has_work())
             || queues.has_unsent()
             || queues.state.phase == Phase::Draining
+    }
+
+    /// The same, counting TID RDMA, whose work is kept elsewhere.
+    #[cfg(any(feature = "congestion", feature = "ethernet"))]
+    #[inline]
+    pub(super) fn may_have_work<S: Storage>(&self, queues: &Queues<'_, S>) -> bool {
+        let has_work = self.has_work(queues);
+        #[cfg(feature = "tid")]
+        let has_work = has_work || self.tid_peer().is_some();
+        has_work
+    }
+
+    #[cfg(feature = "tid")]
+    #[inline]
+    pub(super) fn tid_peer(&self) -> Option<crate::soft::Ix> {
+        self.rc()?.tid_peer
     }
 
     #[inline]
@@ -367,8 +376,6 @@ impl Qp {
         let deadline = self.rc().and_then(|rc| rc.requester.deadline());
         #[cfg(feature = "congestion")]
         let deadline = deadline.into_iter().chain(self.shaper.deadline()).min();
-        #[cfg(feature = "tid")]
-        let deadline = deadline.into_iter().chain(self.rc().and_then(|rc| rc.tid.deadline)).min();
         deadline.filter(|_| !queues.state.has_failed())
     }
 
@@ -377,8 +384,6 @@ impl Qp {
         self.shaper.check_timer(cx.now);
         if let Some(rc) = self.rc_mut().filter(|_| !cx.queues.state.has_failed()) {
             rc.requester.check_timer(cx);
-            #[cfg(feature = "tid")]
-            tid::check_timer(rc, cx);
         }
     }
 
@@ -392,7 +397,9 @@ impl Qp {
         let is_datagram = match (self.service(), packet.header.service) {
             (Service::Rc, roce::Service::Rc) | (Service::Uc, roce::Service::Uc) => false,
             #[cfg(feature = "tid")]
-            (Service::Rc, roce::Service::Tid) => false,
+            (_, roce::Service::Tid) if self.tid_peer().is_some() => false,
+            #[cfg(feature = "tid")]
+            (_, roce::Service::Tid) => return Err(DropReason::UnknownOpcode),
             (Service::Ud, roce::Service::Ud) => true,
             (service, roce::Service::Congestion) if cfg!(feature = "congestion") => {
                 service == Service::Ud
@@ -421,8 +428,6 @@ impl Qp {
         cx: &mut Context<'_, S>,
     ) -> Result<(), DropReason> {
         match &mut self.transport {
-            #[cfg(feature = "tid")]
-            Transport::Rc(rc) if rc.tid.takes(packet) => tid::receive(rc, packet, cx),
             Transport::Rc(rc) if packet.header.operation.is_response() => {
                 rc.requester.receive(packet, cx)
             }
@@ -445,10 +450,6 @@ impl Qp {
             && !cx.queues.state.has_failed()
             && cx.pace.allows_data();
         match &mut self.transport {
-            #[cfg(feature = "tid")]
-            Transport::Rc(rc) if rc.tid.is_involved() => {
-                tid::transmit(rc, may_send, cx, draft).map(|()| self.route)
-            }
             Transport::Rc(rc) => rc.transmit(may_send, cx, draft).map(|()| self.route),
             #[cfg(feature = "unreliable")]
             _ if !may_send => None,
@@ -462,7 +463,7 @@ impl Qp {
 
 impl Rc {
     #[inline]
-    pub(super) fn transmit<S: Storage>(
+    fn transmit<S: Storage>(
         &mut self,
         may_send: bool,
         cx: &mut Context<'_, S>,

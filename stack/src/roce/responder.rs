@@ -30,6 +30,9 @@ enum Owed {
     RnrNak,
     /// For this PSN. The queue pair takes no more requests, and fails once no response is due.
     FatalNak(Psn, Refusal),
+    /// For the offer of TID RDMA at this PSN. It declines, unless TID RDMA sends it first.
+    #[cfg(feature = "tid")]
+    Answer(Psn),
 }
 
 pub(super) struct Responder {
@@ -158,6 +161,13 @@ impl Responder {
         refusal: Refusal,
         cx: &mut Context<'_, S>,
     ) -> DropReason {
+        #[cfg(feature = "tid")]
+        if super::tid::offer_in(&packet.header.operation).is_some()
+            && self.arriving == Arriving::Nothing
+        {
+            // `take_offer` decides, which keeps the question off the path of other packets.
+            return refusal.into();
+        }
         if refusal == Refusal::NoReceive {
             self.owed = Owed::RnrNak;
         } else {
@@ -184,6 +194,8 @@ impl Responder {
                 Owed::Ack(owed) if executed.is_behind(owed) => {}
                 Owed::Ack(_) | Owed::Nothing => self.owed = Owed::Ack(executed),
                 Owed::SequenceNak | Owed::RnrNak | Owed::FatalNak(..) => {}
+                #[cfg(feature = "tid")]
+                Owed::Answer(_) => {}
             }
             return Err(DropReason::Duplicate);
         }
@@ -223,6 +235,8 @@ impl Responder {
         }
         let (psn, syndrome) = match core::mem::replace(&mut self.owed, Owed::Nothing) {
             Owed::Nothing => return None,
+            #[cfg(feature = "tid")]
+            Owed::Answer(psn) => return self.decline(psn, cx, draft),
             Owed::Ack(psn) => (psn, self.ack(cx)),
             Owed::SequenceNak => (self.expected, Syndrome::Nak(Nak::Sequence)),
             Owed::RnrNak => (self.expected, Syndrome::ReceiverNotReady(self.rnr_delay)),

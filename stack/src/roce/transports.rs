@@ -60,6 +60,29 @@ pub(super) struct Transports<S: Storage> {
     pub(super) tid: Option<super::tid::Shared<S>>,
 }
 
+/// A queue pair, and all that it may change.
+pub(super) struct Open<'a, S: Storage> {
+    pub(super) qp: &'a mut Qp,
+    pub(super) cx: Context<'a, S>,
+    pub(super) schedule: &'a mut Schedule<S>,
+    #[cfg(feature = "tid")]
+    pub(super) tid: Option<&'a mut super::tid::Shared<S>>,
+}
+
+/// Moves the schedule on, once the current queue pair has `sent` a packet or nothing.
+#[inline]
+pub(super) fn end_turn<S: Storage>(
+    sent: Option<(Route, bool)>,
+    has_work: impl FnOnce() -> bool,
+    schedule: &mut Schedule<S>,
+) {
+    match sent.filter(|_| has_work()) {
+        Some((_, turn_is_over)) if turn_is_over => schedule.rotate(),
+        Some(_) => {}
+        None => schedule.rest(),
+    }
+}
+
 #[inline]
 fn plan<S: Storage>(qp: &Qp, queues: &Queues<'_, S>, schedule: &mut Schedule<S>) {
     Task::Qp(queues.ix()).plan(qp.has_work(queues), qp.deadline(queues), schedule);
@@ -67,11 +90,7 @@ fn plan<S: Storage>(qp: &Qp, queues: &Queues<'_, S>, schedule: &mut Schedule<S>)
 
 impl<S: Storage> Transports<S> {
     #[inline]
-    fn open(
-        &mut self,
-        ix: Ix,
-        now: Instant,
-    ) -> Option<(&mut Qp, Context<'_, S>, &mut Schedule<S>)> {
+    pub(super) fn open(&mut self, ix: Ix, now: Instant) -> Option<Open<'_, S>> {
         let (queues, qp) = self.device.qp(ix)?;
         let rows = usize::from(self.max_resources);
         let replies = self.replies.get_mut(ix.position().checked_mul(rows)?..)?.get_mut(..rows)?;
@@ -83,10 +102,14 @@ impl<S: Storage> Transports<S> {
             queues,
             replies,
             counters: &mut self.counters,
+        };
+        Some(Open {
+            qp,
+            cx,
+            schedule: &mut self.schedule,
             #[cfg(feature = "tid")]
             tid: self.tid.as_mut(),
-        };
-        Some((qp, cx, &mut self.schedule))
+        })
     }
 
     pub(super) fn transition(&mut self, ix: Ix, to: Transition) -> Result<(), Error> {
@@ -137,28 +160,36 @@ impl<S: Storage> Transports<S> {
     ) -> Result<(), DropReason> {
         #[cfg(feature = "congestion")]
         let settings = self.congestion;
-        let (qp, mut cx, schedule) = self.open(ix, now).ok_or(DropReason::UnknownQp)?;
+        #[cfg(feature = "tid")]
+        if self.device.peek(ix).is_some_and(|(_, qp)| qp.tid_peer().is_some())
+            && self.tid_takes(ix, packet)
+        {
+            return self.receive_with_tid(now, ix, packet);
+        }
+        let Open { qp, mut cx, schedule, .. } = self.open(ix, now).ok_or(DropReason::UnknownQp)?;
         #[cfg(feature = "congestion")]
-        let result = super::congestion::receive(qp, packet, &mut cx, &settings);
+        let result = super::congestion::receive(qp, packet, &mut cx, &settings, Qp::receive);
         #[cfg(not(feature = "congestion"))]
         let result = qp.receive(packet, &mut cx);
         plan(qp, &cx.queues, schedule);
         #[cfg(feature = "tid")]
-        self.serve_tid_waiters();
+        if result.is_err() || qp.tid_peer().is_some() {
+            return self.follow_up_with_tid(now, ix, packet, result);
+        }
         result
     }
 
     #[cold]
     pub(super) fn check_timer(&mut self, now: Instant, ix: Ix) {
-        if let Some((qp, mut cx, schedule)) = self.open(ix, now) {
+        if let Some(Open { qp, mut cx, schedule, .. }) = self.open(ix, now) {
             qp.check_timer(&mut cx);
             plan(qp, &cx.queues, schedule);
         }
         #[cfg(feature = "tid")]
-        self.serve_tid_waiters();
+        self.check_tid_timer(now, ix);
     }
 
-    /// Frees what queue pair `ix` shares with others, now that it has been failed or is to be cleared.
+    /// Frees what queue pair `ix` shares with others, now that it has been failed or is to be discarded.
     #[inline]
     #[cfg_attr(not(feature = "tid"), expect(unused_variables, reason = "only grants are shared"))]
     pub(super) fn note_ended(&mut self, ix: Ix) {
@@ -174,7 +205,7 @@ impl<S: Storage> Transports<S> {
         ix: Ix,
         draft: &mut Draft<'_>,
     ) -> Option<Route> {
-        let (qp, mut cx, _) = self.open(ix, now)?;
+        let Open { qp, mut cx, .. } = self.open(ix, now)?;
         qp.transmit(&mut cx, draft)
     }
 
@@ -188,22 +219,20 @@ impl<S: Storage> Transports<S> {
     ) -> Option<Route> {
         #[cfg(feature = "congestion")]
         let settings = self.congestion;
-        let Some((qp, mut cx, schedule)) = self.open(ix, now) else {
+        let Some(Open { qp, mut cx, schedule, .. }) = self.open(ix, now) else {
             self.schedule.rest();
             return None;
         };
+        #[cfg(feature = "tid")]
+        if qp.tid_peer().is_some() {
+            return self.transmit_with_tid(now, ix, draft);
+        }
         #[cfg(feature = "congestion")]
-        let sent = super::congestion::transmit(qp, &mut cx, draft, &settings);
+        let sent = super::congestion::transmit(qp, &mut cx, draft, &settings, Qp::transmit);
         #[cfg(not(feature = "congestion"))]
         let sent = qp.transmit(&mut cx, draft).map(|route| (route, true));
-        match sent.filter(|_| qp.has_work(&cx.queues)) {
-            Some((_, turn_is_over)) if turn_is_over => schedule.rotate(),
-            Some(_) => {}
-            None => schedule.rest(),
-        }
+        end_turn(sent, || qp.has_work(&cx.queues), schedule);
         Task::Qp(ix).plan(false, qp.deadline(&cx.queues), schedule);
-        #[cfg(feature = "tid")]
-        self.serve_tid_waiters();
         sent.map(|(route, _)| route)
     }
 }

@@ -53,7 +53,7 @@ impl<S: Storage, R: Rng> Engine<S, R> {
             return Some(Turn::Datagram(to.address.to_canonical()));
         }
         let peer = qp.route.peer;
-        (qp.has_work(&queues) && !peer.is_unspecified()).then_some(Turn::Connected(peer))
+        (qp.may_have_work(&queues) && !peer.is_unspecified()).then_some(Turn::Connected(peer))
     }
 
     /// Builds the packet of that turn, if it has one, in a buffer of the configured length.

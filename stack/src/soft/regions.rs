@@ -197,7 +197,8 @@ impl<S: Storage> Regions<S> {
     }
 
     /// Fills `out` from a request's memory, starting `skip` bytes in.
-    #[inline]
+    #[cfg_attr(not(feature = "tid"), inline)]
+    #[cfg_attr(feature = "tid", inline(always))] // A second caller must not cost plain RC a call.
     pub(super) fn gather(
         &self,
         payload: &Payload<S::Buf>,

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use keyway::roce::congestion::Rate;
-use keyway::roce::{Counters, DropReason};
+use keyway::roce::{Counters, DropReason, Integrity};
 use keyway::wire::tid::{FlowPsn, Message};
 use keyway::{Event, Failure, Recovery, RnrRetries, Work};
 use keyway_harness::sim::{Faults, Frame, Network, SimRng, Verdict};
@@ -104,7 +104,8 @@ fn a_perfect_network_sees_no_loss_and_no_timeout() {
     }
 }
 
-/// Each spoke WRITEs to the hub, which READs from it too. Every transfer is longer than a generation.
+/// Each spoke WRITEs to the hub, and then checks the end with an atomic. The hub READs from it
+/// meanwhile. Every transfer is longer than a generation.
 #[test]
 fn long_transfers_cross_sync_points_and_share_scarce_flows() {
     const LEN: usize = 2100 * 256 + 77;
@@ -122,6 +123,8 @@ fn long_transfers_cross_sync_points_and_share_scarce_flows() {
             net[spoke.node.host]
                 .post(spoke.conn.qp(), Work::write(pattern(LEN), target.remote()))
                 .unwrap();
+            let last_word = target.remote().plus(LEN as u64 / 8 * 8 - 8);
+            net[spoke.node.host].post(spoke.conn.qp(), Work::fetch_add(last_word, 0)).unwrap();
             net[hub.host].post(spoke.at_hub.qp(), Work::read(zeros(LEN), source.remote())).unwrap();
             target
         });
@@ -131,6 +134,8 @@ fn long_transfers_cross_sync_points_and_share_scarce_flows() {
 
         for (spoke, target) in spokes.iter().zip(targets) {
             assert!(spoke.node.done(&mut net).result.is_ok());
+            let found = spoke.node.done(&mut net).result.unwrap().original.unwrap();
+            assert_eq!(found.to_ne_bytes(), pattern(LEN)[LEN / 8 * 8 - 8..][..8]);
             assert!(net[hub.host].revoke(target).unwrap() == pattern(LEN));
             let read = hub.done(&mut net);
             assert!(read.result.is_ok() && read.into_buffer() == Some(pattern(LEN)));
@@ -191,6 +196,19 @@ fn closing_at_either_end_passes_the_grants_on_at_once() {
     net.run_for(Duration::from_micros(100));
     assert!(net[third.node.host].poll(&third.node.cq).unwrap().result.is_ok());
     assert_eq!(held(&net[hub.host]), [0; 4]);
+}
+
+#[test]
+fn closing_on_the_last_write_does_not_fail_it_at_its_sender() {
+    let Star { mut net, hub, mut spokes } = Star::new(0, 1, |_, _| ());
+    let (spoke, target) = (spokes.remove(0), hub.grant(&mut net, zeros(1)));
+    net.tap(|_, frame| if frame.bytes[0] == 0xE3 { Verdict::Hold } else { Verdict::Pass });
+    net[spoke.node.host].post(spoke.conn.qp(), Work::write(pattern(1), target.remote())).unwrap();
+    let (Frame { envelope, bytes }, now) =
+        (net.run_until(|net| net.take_held().pop()).unwrap(), net.now());
+    net[hub.host].ingest(now, &envelope, Integrity::Check, &bytes).unwrap();
+    net[hub.host].discard(spoke.at_hub).unwrap();
+    assert!(spoke.node.done(&mut net).result.is_ok());
 }
 
 #[test]

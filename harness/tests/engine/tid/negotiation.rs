@@ -9,8 +9,8 @@ use super::enable;
 use super::script::offer;
 use super::star::Star;
 use crate::support::cm::{Mad, body};
-use crate::support::rig::{Rig, WIRING};
-use crate::support::script::{atomic_ack, field};
+use crate::support::rig::{Rig, WIRING, timeout};
+use crate::support::script::{atomic_ack, describe, field};
 use crate::support::{pattern, zeros};
 
 const AT: Remote = Remote { address: 0, rkey: Rkey(7) };
@@ -96,6 +96,20 @@ fn an_engine_that_has_not_enabled_it_is_a_standard_peer() {
     assert!(matches!(rig.nic().negotiate_tid(&qp), Err(Error::Unsupported(_))));
     rig.drops(0, offer(), &[], DropReason::InvalidRequest);
     assert_eq!(rig.events(), [Event::Failed(qp.id(), Failure::InvalidRequest)]);
+}
+
+#[test]
+fn a_lost_offer_or_answer_is_made_again() {
+    let (mut rig, qp) = Rig::with_tid(|_, _| ()).wired(WIRING);
+    rig.nic().negotiate_tid(&qp).unwrap();
+    let offers = rig.says(["compare-swap 0"]);
+    assert_eq!(rig.sends_after(timeout(14), [&describe(&offers[0])]), offers);
+
+    let answers = [(); 2].map(|()| {
+        rig.takes(0, offer(), &[]);
+        rig.says(["atomic-ack 0"])
+    });
+    assert!(answers[0] == answers[1] && rig.nic().uses_tid(&qp));
 }
 
 #[test]

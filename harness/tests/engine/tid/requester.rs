@@ -1,14 +1,15 @@
 //! The engine WRITEs to a scripted peer, and READs from it.
 
 use keyway::roce::DropReason::{self, *};
+use keyway::wire::roce::Nak;
 use keyway::wire::tid::{Entry, FlowPsn, Generation, Message, Tid};
 use keyway::{Access, Event, Failure, Piece, Remote, Rkey, Work};
 use keyway_harness::sim::Frame;
 
-use super::script::{bad_lists, ours, packet};
+use super::script::{bad_lists, offer, ours, packet};
 use super::{held, message};
-use crate::support::rig::{FULL, Rig, timeout};
-use crate::support::script::{ack, rnr};
+use crate::support::rig::{FULL, Rig, WIRING, timeout};
+use crate::support::script::{ack, nak, rnr};
 use crate::support::{pattern, zeros};
 
 const AT: Remote = Remote { address: 0, rkey: Rkey(7) };
@@ -178,6 +179,31 @@ fn a_read_asks_within_the_budget_and_again_only_for_what_is_missing() {
     let done = rig.completes([(1, Ok(4096 + 768))]).remove(0);
     assert_eq!((done.into_buffer(), held(rig.nic())), (Some(FULL.repeat(19).into()), [0; 4]));
     rig.stays_silent();
+}
+
+#[test]
+fn a_read_from_a_dead_peer_frees_its_grants_even_with_no_ack_timeout() {
+    let mut patient = WIRING;
+    patient.recovery.ack_timeout = None;
+    let (mut rig, qp) = Rig::with_tid(|_, _| ()).wired(patient);
+    rig.takes(0, offer(), &[]);
+    rig.post(&qp, Work::read(zeros(1), AT).tag(1));
+    rig.says(["atomic-ack 0", "ask 0 0b1"]);
+    rig.net.run_for(26 * timeout(20));
+    assert_eq!(held(rig.nic()), [1, 1, 1, 0]);
+    rig.net.run_for(2 * timeout(20));
+    rig.completes([(1, Err(Failure::RetryExceeded))]);
+    assert_eq!(held(rig.nic()), [0; 4]);
+}
+
+#[test]
+fn a_plain_request_that_fails_takes_the_row_with_it() {
+    let mut rig = Rig::with_tid(|settings, _| settings.threshold = 2);
+    let qp = rig.negotiated();
+    rig.post(&qp, Work::write(pattern(1), AT));
+    rig.says(["write-only 0"]);
+    rig.takes(0, nak(Nak::RemoteAccess), &[]);
+    assert!(!rig.nic().uses_tid(&qp) && rig.nic().tid_usage().peers == 0);
 }
 
 #[test]

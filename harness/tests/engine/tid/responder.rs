@@ -94,6 +94,42 @@ fn a_write_does_not_overtake_an_earlier_one_to_the_same_bytes() {
 }
 
 #[test]
+fn the_last_word_of_a_write_lands_after_all_before_it() {
+    let mut rig = Rig::with_tid(|_, _| ());
+    let (_qp, region) = (rig.negotiated(), rig.grant(zeros(1024), Access::WRITE));
+    for (segment, offset, len) in [(0, 0, 512), (1, 512, 259), (2, 770, 1)] {
+        rig.asked_to_write(segment, region.remote().plus(offset), len).unwrap();
+    }
+    let [first, second, third] = rig.says(["grant 0", "grant 1", "grant 2"]);
+    rig.filled(&first, [1]);
+    rig.filled(&second, [0]);
+    rig.written(packet(&second, 1), &[1, 2, 3]).unwrap();
+    assert_eq!(rig.written(packet(&third, 0), &[4]), Err(OutOfSequence));
+    assert_eq!(rig.content(&region)[256..771], [&FULL[8..], &[0; 8], FULL, &[0; 3]].concat());
+
+    rig.filled(&first, [0]);
+    rig.says(["done 1", "lacks 2 from 4 0b1"]);
+    assert_eq!(rig.content(&region)[..772], [FULL, FULL, FULL, &[1, 2, 3, 0]].concat());
+}
+
+#[test]
+fn a_write_whose_region_is_revoked_before_its_last_word_fails() {
+    let mut rig = Rig::with_tid(|_, _| ());
+    let qp = rig.negotiated();
+    let [kept, revoked] = [(); 2].map(|()| rig.grant(zeros(256), Access::WRITE));
+    for (segment, region) in [(0, &kept), (1, &revoked)] {
+        rig.asked_to_write(segment, region.remote(), 256).unwrap();
+    }
+    let [first, second] = rig.says(["grant 0", "grant 1"]);
+    rig.filled(&second, [0]);
+    rig.revoke(revoked);
+    rig.filled(&first, [0]);
+    rig.says(["nak 2 0x62"]);
+    assert_eq!(rig.events(), [Event::Failed(qp.id(), Failure::AccessViolation)]);
+    assert_eq!((&*rig.content(&kept), held(rig.nic())), (FULL, [0; 4]));
+}
+
+#[test]
 fn a_repeated_request_gets_the_same_grants_from_the_segment_that_it_names() {
     let mut rig = Rig::with_tid(|_, _| ());
     let (_qp, region) = (rig.negotiated(), rig.grant(zeros(12288), Access::WRITE));
@@ -227,6 +263,16 @@ fn a_read_gets_the_packets_that_it_wants_while_its_key_is_good() {
     rig.asked_to_read(at, 0b11, &page()).unwrap();
     rig.says(["nak 1 0x62"]);
     assert_eq!(rig.events(), []);
+}
+
+#[test]
+fn a_read_whose_region_is_revoked_before_it_is_served_fails() {
+    let mut rig = Rig::with_tid(|_, _| ());
+    let (qp, region) = (rig.negotiated(), rig.grant(pattern(4096), Access::READ));
+    rig.asked_to_read(region.remote(), 0b11, &page()).unwrap();
+    rig.revoke(region);
+    rig.says(["nak 1 0x62"]);
+    assert_eq!(rig.events(), [Event::Failed(qp.id(), Failure::AccessViolation)]);
 }
 
 #[test]

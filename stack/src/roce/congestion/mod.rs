@@ -137,7 +137,7 @@ impl<S: Storage, R: Rng> Nic<Engine<S, R>> {
         let transports = &mut self.0.transports;
         let (queues, qp) = transports.device.held(qp.handle())?;
         qp.shaper.set_limit(limit);
-        Task::Qp(queues.ix()).plan(qp.has_work(&queues), None, &mut transports.schedule);
+        Task::Qp(queues.ix()).plan(qp.may_have_work(&queues), None, &mut transports.schedule);
         Ok(())
     }
 

@@ -88,13 +88,14 @@ impl Shaper {
     }
 }
 
-/// Gives a queue pair a packet, first noting what that says about congestion.
+/// Has a queue pair `take` a packet, first noting what that says about congestion.
 #[inline]
 pub(in crate::roce) fn receive<S: Storage>(
     qp: &mut Qp,
     packet: &Verified<'_>,
     cx: &mut Context<'_, S>,
     settings: &Settings,
+    take: impl FnOnce(&mut Qp, &Verified<'_>, &mut Context<'_, S>) -> Result<(), DropReason>,
 ) -> Result<(), DropReason> {
     // A UD queue pair has one rate for all its peers, so it takes no part.
     let is_connected = qp.service() != Service::Ud;
@@ -117,16 +118,17 @@ pub(in crate::roce) fn receive<S: Storage>(
         (shaper.owes_notification, shaper.quiet_until) =
             (true, cx.now.plus_nanos(nanos(settings.notification_interval)));
     }
-    qp.receive(packet, cx)
+    take(qp, packet, cx)
 }
 
-/// Writes a queue pair's next packet, if its pace allows one. Also says whether its turn is over.
+/// Has a queue pair `write` its next packet, if its pace allows one. Also says whether its turn is over.
 #[inline]
 pub(in crate::roce) fn transmit<S: Storage>(
     qp: &mut Qp,
     cx: &mut Context<'_, S>,
     draft: &mut Draft<'_>,
     settings: &Settings,
+    write: impl FnOnce(&mut Qp, &mut Context<'_, S>, &mut Draft<'_>) -> Option<Route>,
 ) -> Option<(Route, bool)> {
     if core::mem::take(&mut qp.shaper.owes_notification) {
         let notification = Header::new(
@@ -143,8 +145,8 @@ pub(in crate::roce) fn transmit<S: Storage>(
     if qp.shaper.rate(settings).is_some() {
         cx.pace = if cx.now < qp.shaper.next_at { Pace::Held } else { Pace::Slow };
     }
-    let route = qp.transmit(cx, draft);
-    qp.shaper.is_held = cx.pace == Pace::Held && qp.has_work(&cx.queues);
+    let route = write(qp, cx, draft);
+    qp.shaper.is_held = cx.pace == Pace::Held && qp.may_have_work(&cx.queues);
     let mut route = route?;
 
     let ip_and_udp = if route.peer.is_ipv4() { 20 + 8 } else { 40 + 8 };

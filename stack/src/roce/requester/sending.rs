@@ -66,7 +66,8 @@ impl Requester {
     }
 
     /// Gets to a request that may start now, doing on the way those that need no packet.
-    #[inline]
+    #[cfg_attr(not(feature = "tid"), inline)]
+    #[cfg_attr(feature = "tid", inline(always))] // A second caller must not cost plain RC a call.
     pub(super) fn start_request<S: Storage>(&mut self, queues: &mut Queues<'_, S>) -> Option<()> {
         let is_idle = self.unacked == self.frontier;
         if queues.state.phase > Phase::Rts && self.next == self.frontier {

@@ -2,17 +2,21 @@
 
 use super::{Owed, Responder};
 use crate::Psn;
+use crate::roce::DropReason;
+use crate::roce::outgoing::Draft;
 use crate::roce::placement::{Arriving, Refusal, require};
+use crate::roce::qp::Context;
 use crate::soft::Queues;
 use crate::storage::Storage;
-use crate::wire::roce::{Aeth, Syndrome};
+use crate::wire::roce::{Aeth, Header, Operation, Service, Syndrome};
+use crate::wire::tid::Parameters;
 
 /// Where a request stands in the sequence.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::roce) enum Order {
     Repeated,
     Next,
-    /// Whatever it asks for, [`Responder::receive`] turns it away.
+    /// It is early, or comes after a refusal.
     Unwelcome,
 }
 
@@ -28,6 +32,17 @@ impl Responder {
             _ if psn.is_behind(self.expected) => Order::Repeated,
             _ => Order::Unwelcome,
         }
+    }
+
+    /// Drops a request that is [`Order::Unwelcome`].
+    pub(in crate::roce) fn turn_away(&mut self) -> DropReason {
+        if matches!(self.owed, Owed::FatalNak(..)) {
+            return DropReason::QpFailed;
+        }
+        if !core::mem::replace(&mut self.has_naked, true) {
+            self.owed = Owed::SequenceNak;
+        }
+        DropReason::OutOfSequence
     }
 
     /// Counts in the next request, which takes `psns` and is answered elsewhere.
@@ -49,6 +64,64 @@ impl Responder {
     ) {
         self.owed = Owed::FatalNak(psn, refusal);
         queues.fail(refusal.failure());
+    }
+
+    /// Refuses the next request, once the responses before it have gone.
+    pub(in crate::roce) fn refuse_next<S: Storage>(&mut self, cx: &mut Context<'_, S>) {
+        self.owed = Owed::FatalNak(self.expected, Refusal::Invalid);
+        if self.ring.due(cx.replies).is_none() {
+            cx.queues.fail(Refusal::Invalid.failure());
+        }
+    }
+
+    /// Has the offer at `psn` answered, unless more is owed: then its sender will ask again.
+    pub(in crate::roce) fn owe_answer(&mut self, psn: Psn) {
+        self.owe(Owed::Answer(psn));
+    }
+
+    /// Has the segments up to `psn` acknowledged, although TID RDMA has ended.
+    pub(in crate::roce) fn owe_ack(&mut self, psn: Psn) {
+        self.owe(Owed::Ack(psn));
+    }
+
+    fn owe(&mut self, owed: Owed) {
+        if self.owed == Owed::Nothing {
+            self.owed = owed;
+        }
+    }
+
+    /// Writes the answer to an offer, if one is owed.
+    pub(in crate::roce) fn answer<S: Storage>(
+        &mut self,
+        terms: Parameters,
+        cx: &Context<'_, S>,
+        draft: &mut Draft<'_>,
+    ) -> Option<()> {
+        let Owed::Answer(psn) = self.owed else { return None };
+        self.owed = Owed::Nothing;
+        self.write_answer(psn, terms, cx, draft)
+    }
+
+    #[cold]
+    pub(super) fn decline<S: Storage>(
+        &self,
+        psn: Psn,
+        cx: &Context<'_, S>,
+        draft: &mut Draft<'_>,
+    ) -> Option<()> {
+        self.write_answer(psn, Parameters::DECLINED, cx, draft)
+    }
+
+    fn write_answer<S: Storage>(
+        &self,
+        psn: Psn,
+        terms: Parameters,
+        cx: &Context<'_, S>,
+        draft: &mut Draft<'_>,
+    ) -> Option<()> {
+        let aeth = self.aeth(Syndrome::Ack { credits: cx.queues.credits() });
+        let answer = Operation::AtomicAck { aeth, original: terms.into() };
+        draft.write(&Header::new(Service::Rc, cx.peer_qpn, psn, answer), 0).map(drop)
     }
 
     pub(in crate::roce) fn aeth(&self, syndrome: Syndrome) -> Aeth {

@@ -93,12 +93,6 @@ impl<S: Storage> Allocator<S> {
         self.for_entry.leave(place, &mut self.places);
     }
 
-    #[inline]
-    pub(super) const fn has_waiters(&self) -> bool {
-        self.for_entry.len != 0 || self.is_short_of_flows()
-    }
-
-    #[inline]
     pub(super) const fn is_short_of_flows(&self) -> bool {
         self.for_flow.len != 0
     }

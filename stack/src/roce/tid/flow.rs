@@ -32,6 +32,38 @@ pub(super) struct Segment {
     pub(super) missing: u64,
     /// The missing packets that the sender is to be asked for again.
     pub(super) to_ask: u64,
+    pub(super) last_word: LastWord,
+}
+
+/// The end of a WRITE, held back until all before it is in place: applications poll on it.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct LastWord {
+    bytes: [u8; 8],
+    len: u8,
+}
+
+impl LastWord {
+    pub(super) const NONE: Self = Self { bytes: [0; 8], len: 0 };
+
+    /// Splits a WRITE's last packet into what may be placed at once, and its last word.
+    pub(super) fn split(payload: &[u8]) -> (&[u8], Self) {
+        if let Some((front, &bytes)) = payload.split_last_chunk() {
+            return (front, Self { bytes, len: 8 });
+        }
+        let mut word = Self::NONE;
+        for (place, &byte) in word.bytes.iter_mut().zip(payload) {
+            (*place, word.len) = (byte, word.len.wrapping_add(1));
+        }
+        (&[], word)
+    }
+
+    pub(super) fn bytes(&self) -> &[u8] {
+        self.bytes.get(..self.len.into()).unwrap_or_default()
+    }
+
+    pub(super) fn len(&self) -> u32 {
+        self.len.into()
+    }
 }
 
 impl Segment {
@@ -112,7 +144,8 @@ impl Flow {
         let missing = first_packets(packets);
         self.frontier = start.checked_add(packets.try_into().ok()?)?;
         self.grants = self.grants.saturating_add(1);
-        let segment = Segment { entry, len, start, notice: Notice::Due, missing, to_ask: 0 };
+        let (notice, last_word) = (Notice::Due, LastWord::NONE);
+        let segment = Segment { entry, len, start, notice, missing, to_ask: 0, last_word };
         self.segments.push_back(segment).ok()
     }
 

@@ -28,6 +28,7 @@ mod allocator;
 mod flow;
 mod hooks;
 mod negotiation;
+mod opening;
 mod peer;
 mod read_responder;
 mod reader;
@@ -41,7 +42,9 @@ mod writer;
 
 use rand_core::Rng;
 
-pub(super) use hooks::{Shared, Standing, check_timer, receive, transmit};
+pub(super) use hooks::Shared;
+pub(super) use negotiation::offer_in;
+use peer::Peer;
 pub use tables::{Capacity, FixedTables, Tables};
 
 use super::Engine;
@@ -132,8 +135,8 @@ impl<S: Storage, R: Rng> Nic<Engine<S, R>> {
     /// Whether a queue pair has agreed on TID RDMA with its peer, and has not failed since.
     pub fn uses_tid<State>(&self, qp: &Qp<Rc, State>) -> bool {
         let transports = &self.0.transports;
-        let qp = transports.device.peek_held(qp.handle()).ok().and_then(|(.., qp)| qp.rc());
-        qp.zip(transports.tid.as_ref()).is_some_and(|(rc, shared)| shared.has_agreed(&rc.tid))
+        let held = transports.device.peek_held(qp.handle()).ok();
+        held.and_then(|(.., qp)| transports.peer_of(qp)).is_some_and(Peer::has_agreed)
     }
 
     /// What is granted now.

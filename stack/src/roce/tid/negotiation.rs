@@ -10,7 +10,7 @@ use crate::wire::tid::{PAGE, Parameters};
 const MAX_SEGMENT_PACKETS: u32 = u64::BITS;
 
 /// A peer cannot hold its grants for longer by naming a longer timeout than this, 4.3 s.
-const MAX_TIMEOUT: TimeoutCode = TimeoutCode::new(20);
+pub(super) const MAX_TIMEOUT: TimeoutCode = TimeoutCode::new(20);
 
 /// A sender gives up after 27 of its timeouts at most, so a live one is never reaped.
 const REAPER_TIMEOUTS: u64 = 56;
@@ -21,7 +21,8 @@ pub(super) struct Terms {
     pub(super) window: u8,
     pub(super) selective: bool,
     pub(super) mtu: Mtu,
-    timeout: TimeoutCode,
+    /// The longer of the two ends' ACK timeouts.
+    pub(super) timeout: TimeoutCode,
 }
 
 pub(super) fn offer(settings: &Settings, mtu: Mtu, timeout: TimeoutCode) -> Parameters {
@@ -38,8 +39,7 @@ pub(super) fn request(offer: Parameters) -> Operation {
 }
 
 /// The offer that a request carries, if it is one that does.
-#[inline]
-pub(super) fn offer_in(operation: &Operation) -> Option<Parameters> {
+pub(in crate::roce) fn offer_in(operation: &Operation) -> Option<Parameters> {
     match *operation {
         Operation::Atomic {
             address: Parameters::ADDRESS,
@@ -50,21 +50,22 @@ pub(super) fn offer_in(operation: &Operation) -> Option<Parameters> {
     }
 }
 
+pub(super) fn at_most(timeout: TimeoutCode, limit: TimeoutCode) -> TimeoutCode {
+    if timeout == TimeoutCode::NEVER { limit } else { timeout.min(limit) }
+}
+
 impl Terms {
     /// Both ends come to the same terms, unless `theirs` declines or is not understood.
     pub(super) fn agree(ours: Parameters, theirs: Parameters, mtu: Mtu) -> Option<Self> {
         let window = WINDOW.min(theirs.write_segments()).min(theirs.read_segments());
         let is_understood = theirs.feature() == Parameters::TID_RDMA && theirs.version() == 0;
-        let bounded = |timeout: TimeoutCode| match timeout {
-            TimeoutCode::NEVER => MAX_TIMEOUT,
-            _ => timeout.min(MAX_TIMEOUT),
-        };
         (is_understood && window != 0).then(|| Self {
             segment: ours.segment().min(theirs.segment()),
             window,
             selective: ours.selective() && theirs.selective(),
             mtu,
-            timeout: bounded(ours.timeout()).max(bounded(theirs.timeout())),
+            timeout: at_most(ours.timeout(), MAX_TIMEOUT)
+                .max(at_most(theirs.timeout(), MAX_TIMEOUT)),
         })
     }
 

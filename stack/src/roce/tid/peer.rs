@@ -4,7 +4,7 @@
 //! when the last has finished, which is what keeps RC's order between them.
 
 use super::allocator::Allocator;
-use super::negotiation::{self, Terms};
+use super::negotiation::{self, MAX_TIMEOUT, Terms};
 use super::read_responder::{Asking, ReadResponder};
 use super::reader::Reader;
 use super::requests::Requests;
@@ -17,7 +17,7 @@ use crate::roce::DropReason;
 use crate::roce::incoming::Verified;
 use crate::roce::outgoing::Draft;
 use crate::roce::placement::{Refusal, require};
-use crate::roce::qp::{Context, Rc};
+use crate::roce::qp::{Context, Qp, Rc};
 use crate::roce::requester::Requester;
 use crate::roce::responder::{Order, Responder};
 use crate::soft::{Ix, Phase, Queues};
@@ -35,6 +35,14 @@ enum Run {
     Reading(Reader),
 }
 
+/// The three that may have data to send.
+#[derive(Clone, Copy)]
+enum Turn {
+    Run,
+    Reads,
+    Plain,
+}
+
 /// What there is once terms are agreed.
 struct Agreed {
     terms: Terms,
@@ -50,6 +58,7 @@ pub(super) struct Peer {
     places: [Ix; 2],
     pub(super) offer: Parameters,
     run: Run,
+    turn: Turn,
     agreed: Option<Agreed>,
 }
 
@@ -97,7 +106,7 @@ impl Peer {
     /// The peer in row `row`, for queue pair `qp`.
     pub(super) fn new(row: Ix, qp: Ix, offer: Parameters) -> Option<Self> {
         let places = [Ix::at(row.position() << 1)?, Ix::at(row.position() << 1 | 1)?];
-        Some(Self { qp, places, offer, run: Run::Plain, agreed: None })
+        Some(Self { qp, places, offer, run: Run::Plain, turn: Turn::Plain, agreed: None })
     }
 
     pub(super) fn row_of(place: Ix) -> Option<Ix> {
@@ -113,7 +122,12 @@ impl Peer {
         }
     }
 
-    pub(super) fn release<S: Storage>(&mut self, allocator: &mut Allocator<S>) {
+    /// Gives up its grants. An ACK that it owes still leaves, so that closing on the last WRITE
+    /// does not fail that at its sender.
+    pub(super) fn end<S: Storage>(&mut self, plain: &mut Responder, allocator: &mut Allocator<S>) {
+        if let Some(psn) = self.agreed.as_ref().and_then(|agreed| agreed.writes.owed_ack()) {
+            plain.owe_ack(psn);
+        }
         for place in self.places {
             if let Some(sink) = self.sink_at(place) {
                 sink.release(allocator);
@@ -132,7 +146,7 @@ impl Peer {
 
     /// Asks the peer, with a request at `psn`.
     pub(super) fn negotiate(&mut self, psn: Psn, plain: &Requester) {
-        self.run = Run::Negotiating { psn, is_due: true, timer: Timer::new(plain) };
+        self.run = Run::Negotiating { psn, is_due: true, timer: Timer::new(plain, MAX_TIMEOUT) };
     }
 
     /// Takes the peer's offer. Terms that are agreed last as long as the connection.
@@ -197,11 +211,29 @@ impl Peer {
         if let Some(Agreed { refusal: Some(refusal), writes, reads, .. }) = &self.agreed
             && writes.sink.requests.is_empty()
             && !reads.has_work()
+            && !queues.state.has_failed()
         {
             rc.responder.fail_at(rc.responder.expected(), *refusal, queues);
         }
     }
 
+    /// Whether a packet is TID RDMA's own, or answers the run that has the send queue.
+    pub(super) fn takes(&self, header: &Header) -> bool {
+        match (header.operation, &self.run) {
+            (Operation::Tid(_), _) => true,
+            (_, Run::Plain) => false,
+            (Operation::AtomicAck { .. }, &Run::Negotiating { psn, .. }) => header.psn == psn,
+            (Operation::Ack(aeth), run) => match aeth.syndrome() {
+                Some(Syndrome::Ack { .. }) => {
+                    matches!(run, Run::Writing(it) if it.holds(header.psn))
+                }
+                nak => nak.is_some(),
+            },
+            _ => false,
+        }
+    }
+
+    /// Takes a packet that it [`takes`](Self::takes).
     pub(super) fn receive<S: Storage>(
         &mut self,
         packet: &Verified<'_>,
@@ -210,36 +242,30 @@ impl Peer {
         cx: &mut Context<'_, S>,
     ) -> Result<(), DropReason> {
         let Header { psn, operation, .. } = packet.header;
-        match (operation, &self.run) {
-            (Operation::Tid(_), _) => self.take_message(packet, &mut rc.responder, allocator, cx),
-            (Operation::AtomicAck { original, .. }, &Run::Negotiating { psn: asked, .. })
-                if psn == asked =>
-            {
+        match operation {
+            Operation::AtomicAck { original, .. } => {
                 self.agree(original.into(), &rc.responder, cx.mtu);
                 rc.requester.resume_at(psn.plus(1));
                 self.run = Run::Plain;
                 Ok(())
             }
-            (Operation::Ack(aeth), Run::Negotiating { .. } | Run::Writing(_) | Run::Reading(_)) => {
-                match aeth.syndrome().ok_or(DropReason::Malformed)? {
-                    Syndrome::Ack { .. } => rc.requester.receive(packet, cx),
-                    nak => self.take_nak(psn, nak, allocator, cx),
-                }
+            Operation::Ack(aeth) => {
+                self.take_verdict(psn, aeth.syndrome().ok_or(DropReason::Malformed)?, allocator, cx)
             }
-            _ if operation.is_response() => rc.requester.receive(packet, cx),
-            _ => rc.responder.receive(packet, cx),
+            _ => self.take_message(packet, &mut rc.responder, allocator, cx),
         }
     }
 
-    /// Takes one of RC's own NAKs.
-    fn take_nak<S: Storage>(
+    /// Takes one of RC's own acknowledgements.
+    fn take_verdict<S: Storage>(
         &mut self,
         psn: Psn,
-        nak: Syndrome,
+        verdict: Syndrome,
         allocator: &mut Allocator<S>,
         cx: &mut Context<'_, S>,
     ) -> Result<(), DropReason> {
-        let failure = match (nak, &mut self.run) {
+        let failure = match (verdict, &mut self.run) {
+            (Syndrome::Ack { .. }, Run::Writing(writer)) => return writer.take_ack(psn, None, cx),
             (Syndrome::Nak(Nak::InvalidRequest), _) => Failure::RemoteInvalidRequest,
             (Syndrome::Nak(Nak::RemoteAccess), _) => Failure::RemoteAccess,
             (Syndrome::Nak(Nak::RemoteOperation), _) => Failure::RemoteOperation,
@@ -285,7 +311,7 @@ impl Peer {
                 return writer.take_grant(psn, start, payload, cx);
             }
             (Message::Ack { psn, generation }, Run::Writing(writer)) => {
-                return writer.take_ack(psn, generation, cx);
+                return writer.take_ack(psn, Some(generation), cx);
             }
             (Message::Nak { psn, from, missing }, Run::Writing(writer)) => {
                 return writer.take_nak(psn, from, missing, cx);
@@ -295,7 +321,7 @@ impl Peer {
                 return Ok(());
             }
             (Message::WriteRequest { psn, target }, _) => match plain.order(psn) {
-                Order::Unwelcome => return plain.receive(packet, cx),
+                Order::Unwelcome => return Err(plain.turn_away()),
                 Order::Repeated => return agreed.writes.repeat(psn, allocator),
                 Order::Next => plain
                     .require_no_message_arriving()
@@ -304,7 +330,7 @@ impl Peer {
             (Message::ReadRequest { psn, source, start, wanted }, _) => {
                 let asking = Asking { psn, source, start, wanted, list: payload };
                 match plain.order(psn) {
-                    Order::Unwelcome => return plain.receive(packet, cx),
+                    Order::Unwelcome => return Err(plain.turn_away()),
                     Order::Repeated => return agreed.reads.repeat(asking, cx),
                     Order::Next => require(plain.resources != 0, Refusal::Invalid)
                         .and(plain.require_no_message_arriving())
@@ -321,52 +347,76 @@ impl Peer {
     /// Grants and acknowledgements go first, as the peer waits for them. Data takes turns.
     pub(super) fn transmit<S: Storage>(
         &mut self,
-        rc: &mut Rc,
+        qp: &mut Qp,
         allocator: &mut Allocator<S>,
         cx: &mut Context<'_, S>,
         draft: &mut Draft<'_>,
     ) -> Option<()> {
-        let writes = self.agreed.as_mut().map(|agreed| &mut agreed.writes);
-        writes.and_then(|writes| writes.transmit(allocator, &rc.responder, cx, draft)).or_else(
-            || {
-                (0..2).find_map(|_| {
-                    rc.responder_went_last = !rc.responder_went_last;
-                    if rc.responder_went_last {
-                        rc.responder.transmit(cx, draft).or_else(|| {
-                            self.agreed.as_mut()?.reads.transmit(&mut rc.responder, cx, draft)
-                        })
-                    } else {
-                        self.request(&mut rc.requester, allocator, cx, draft)
-                    }
-                })
-            },
-        )
+        let rc = qp.rc_mut()?;
+        if let Some(Agreed { writes, .. }) = &mut self.agreed
+            && (rc.responder.answer(self.offer, cx, draft).is_some()
+                || writes.transmit(allocator, &rc.responder, cx, draft).is_some())
+        {
+            return Some(());
+        }
+        let has_queue = self.claim_queue(&mut rc.requester, allocator.settings.threshold, cx);
+        (0..3).find_map(|_| match self.turn {
+            Turn::Run => {
+                self.turn = Turn::Reads;
+                self.request(allocator, cx, draft)
+            }
+            Turn::Reads => {
+                self.turn = Turn::Plain;
+                self.agreed.as_mut()?.reads.transmit(&qp.rc()?.responder, cx, draft)
+            }
+            Turn::Plain => {
+                self.turn = Turn::Run;
+                let paused = has_queue.then_some(&mut qp.rc_mut()?.requester).map(Requester::pause);
+                let sent = qp.transmit(cx, draft);
+                if let Some(paused) = paused {
+                    qp.rc_mut()?.requester.go_on(paused);
+                }
+                sent.map(drop)
+            }
+        })
     }
 
-    fn request<S: Storage>(
+    /// Starts a run if a long request is next and all before it has finished. Says whether the plain
+    /// requester must leave the send queue alone.
+    fn claim_queue<S: Storage>(
         &mut self,
         plain: &mut Requester,
-        allocator: &mut Allocator<S>,
+        threshold: u32,
         cx: &mut Context<'_, S>,
-        draft: &mut Draft<'_>,
-    ) -> Option<()> {
-        if cx.queues.state.phase < Phase::Rts || cx.queues.state.has_failed() {
-            return None;
-        }
-        let ([_, place], threshold) = (self.places, allocator.settings.threshold);
-        if let (Run::Plain, Some(Agreed { terms, .. })) = (&self.run, &self.agreed)
-            && plain.is_at_new_request(&mut cx.queues)
-            && let Some(first) = Long::next(&cx.queues, threshold)
-        {
-            let (psn, timer) = (plain.idle_at()?, Timer::new(plain));
+    ) -> bool {
+        let (Run::Plain, Some(Agreed { terms, .. })) = (&self.run, &self.agreed) else {
+            return true;
+        };
+        let is_new = cx.queues.state.phase >= Phase::Rts && plain.is_at_new_request(&mut cx.queues);
+        let Some(first) = Long::next(&cx.queues, threshold).filter(|_| is_new) else {
+            return false;
+        };
+        if let Some(psn) = plain.idle_at() {
+            let ([_, place], timer) = (self.places, Timer::new(plain, terms.timeout));
             self.run = if first.is_read {
                 Run::Reading(Reader { sink: Sink::new(psn, *terms, place), timer })
             } else {
                 Run::Writing(Writer::new(psn, *terms, timer))
             };
         }
+        true
+    }
+
+    /// Writes the run's next packet.
+    fn request<S: Storage>(
+        &mut self,
+        allocator: &mut Allocator<S>,
+        cx: &mut Context<'_, S>,
+        draft: &mut Draft<'_>,
+    ) -> Option<()> {
+        let threshold = allocator.settings.threshold;
         match &mut self.run {
-            Run::Plain => cx.pace.allows_data().then(|| plain.transmit(cx, draft))?,
+            Run::Plain => None,
             Run::Negotiating { psn, is_due, timer } => {
                 core::mem::take(is_due).then(|| timer.start(cx.now))?;
                 let request = negotiation::request(self.offer);

@@ -78,11 +78,11 @@ impl ReadResponder {
     /// Writes the first packet that is wanted. Memory is read, and its key checked again, only now.
     pub(super) fn transmit<S: Storage>(
         &mut self,
-        plain: &mut Responder,
+        plain: &Responder,
         cx: &mut Context<'_, S>,
         draft: &mut Draft<'_>,
     ) -> Option<()> {
-        let may_send = cx.pace.allows_data();
+        let may_send = cx.pace.allows_data() && !cx.queues.state.has_failed();
         let asked = self.0.iter_mut().find(|asked| may_send && asked.granted.is_wanted())?;
         let (data, len) = asked.granted.next_packet(asked.generation, cx.mtu, cx.counters);
         match cx.queues.granted(remote(&asked.source).plus(data.offset.into()), len, Access::READ) {
@@ -90,15 +90,14 @@ impl ReadResponder {
                 let payload = draft.write_tid(&Message::ReadResponse(data), cx.peer_qpn, len)?;
                 (payload.len() == bytes.len()).then(|| payload.copy_from_slice(bytes))
             }
-            // As in plain RC, a late copy of a request must not end the connection.
-            None if asked.is_repeat => {
+            None => {
                 asked.granted.forget_wants();
+                // As in plain RC, a late copy of a request must not end the connection.
+                if !asked.is_repeat {
+                    cx.queues.fail(Refusal::Access.failure());
+                }
                 let nak = Operation::Ack(plain.aeth(Syndrome::Nak(Nak::RemoteAccess)));
                 draft.write(&Header::new(Service::Rc, cx.peer_qpn, data.psn, nak), 0).map(drop)
-            }
-            None => {
-                plain.fail_at(data.psn, Refusal::Access, &mut cx.queues);
-                plain.transmit(cx, draft)
             }
         }
     }

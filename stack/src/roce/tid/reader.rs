@@ -61,7 +61,7 @@ impl Reader {
             queues.fail(Failure::LocalMemory);
             return Err(DropReason::QpFailed);
         }
-        self.sink.commit(&packet, allocator, counters, || {
+        self.sink.commit(&packet, allocator, counters, |_, _| {
             queues.finish_oldest(Note::Plain);
         });
         self.timer.reload(cx.now);

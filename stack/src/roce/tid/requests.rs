@@ -94,10 +94,10 @@ impl Requests {
         (position < self.granted.since(self.finished)).then_some(position as usize)
     }
 
-    /// Finishes the oldest segment, and says whether that finishes its request.
-    pub(super) fn finish_segment(&mut self) -> bool {
+    /// Finishes the oldest segment, and returns its request if that finishes too.
+    pub(super) fn finish_segment(&mut self) -> Option<Request> {
         self.finished = self.finished.plus(1);
-        self.list.front().is_some_and(|request| request.end == self.finished)
-            && self.list.pop_front().is_some()
+        self.list.front().filter(|request| request.end == self.finished)?;
+        self.list.pop_front()
     }
 }

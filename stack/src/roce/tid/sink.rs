@@ -1,9 +1,9 @@
 //! The side that receives data, and so grants it: a WRITE's responder, or a READ's requester.
 
 use super::allocator::{Allocator, Gift};
-use super::flow::{Flow, Segment};
+use super::flow::{Flow, LastWord, Notice, Segment};
 use super::negotiation::Terms;
-use super::requests::{Requests, Span};
+use super::requests::{Request, Requests, Span};
 use crate::Psn;
 use crate::roce::counters::bump;
 use crate::roce::{Counters, DropReason};
@@ -27,6 +27,8 @@ enum State {
 #[must_use]
 pub(super) struct Admitted {
     pub(super) span: Span,
+    /// What the caller has held back of it.
+    pub(super) last_word: Option<LastWord>,
     position: usize,
     bit: u64,
 }
@@ -155,7 +157,7 @@ impl Sink {
     /// Checks a packet with `len` bytes of data.
     ///
     /// It waits its turn if an earlier, unfinished segment `clashes` with its own: that one's
-    /// packets, sent again, would overwrite it.
+    /// packets, sent again, or its last word would overwrite it.
     pub(super) fn admit<S: Storage>(
         &self,
         data: &Data,
@@ -176,23 +178,22 @@ impl Sink {
         let (segment, span) =
             flow.segments.get(position).zip(self.requests.span(data.psn)).ok_or(unknown)?;
         let bit = segment.check(data, len, self.terms.mtu)?;
+        let packet = Admitted { span, last_word: None, position, bit };
 
         if !self.terms.selective {
             let is_next = flow.is_next(data.flow.sequence);
-            return is_next
-                .then_some(Admitted { span, position, bit })
-                .ok_or(DropReason::OutOfSequence);
+            return is_next.then_some(packet).ok_or(DropReason::OutOfSequence);
         }
         flow.note(data.flow.sequence);
         let is_early = flow.segments.iter().take(position).zip(0..).any(|(earlier, step)| {
-            earlier.missing != 0
+            (earlier.missing != 0 || earlier.last_word.len() != 0)
                 && self.requests.span(finished.plus(step)).is_some_and(|it| clashes(&it, &span))
         });
         if is_early {
             flow.note_turned_away();
             return Err(DropReason::OutOfSequence);
         }
-        Ok(Admitted { span, position, bit })
+        Ok(packet)
     }
 
     /// Notes that a packet is in its place, and calls `on_finished` for each request that it finishes.
@@ -201,20 +202,21 @@ impl Sink {
         packet: &Admitted,
         allocator: &mut Allocator<S>,
         counters: &mut Counters,
-        mut on_finished: impl FnMut(),
+        mut on_finished: impl FnMut(&Request, &LastWord),
     ) -> Option<()> {
         let flow = self.flow(allocator)?;
         let segment = flow.segments.get_mut(packet.position)?;
         segment.missing &= !packet.bit;
         segment.to_ask &= !packet.bit;
+        segment.last_word = packet.last_word.unwrap_or(segment.last_word);
         let Segment { entry, len, missing: 0, .. } = *segment else { return Some(()) };
-        segment.notice = super::flow::Notice::Sent;
+        segment.notice = Notice::Sent;
         bump(&mut counters.tid_segments);
         flow.note_finished_segment();
-        while flow.segments.front().is_some_and(|oldest| oldest.missing == 0) {
+        while let Some(&Segment { missing: 0, last_word, .. }) = flow.segments.front() {
             flow.segments.pop_front();
-            if self.requests.finish_segment() {
-                on_finished();
+            if let Some(request) = self.requests.finish_segment() {
+                on_finished(&request, &last_word);
             }
         }
         allocator.free_entry(entry, len);

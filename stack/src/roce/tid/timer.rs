@@ -1,5 +1,6 @@
 //! How long a requester waits for an answer, and how often.
 
+use super::negotiation::at_most;
 use crate::roce::counters::bump;
 use crate::roce::qp::Context;
 use crate::roce::requester::Requester;
@@ -25,9 +26,11 @@ pub(super) struct Timer {
 }
 
 impl Timer {
-    pub(super) const fn new(plain: &Requester) -> Self {
+    /// It never waits longer than `limit`: a reader holds grants that others need, and a writer
+    /// must ask again before it is reaped.
+    pub(super) fn new(plain: &Requester, limit: TimeoutCode) -> Self {
         let (timeout, retries) = plain.patience();
-        Self { state: State::Off, timeout, retries, spent: 0 }
+        Self { state: State::Off, timeout: at_most(timeout, limit), retries, spent: 0 }
     }
 
     pub(super) const fn deadline(&self) -> Option<Instant> {
@@ -39,10 +42,7 @@ impl Timer {
 
     pub(super) fn restart(&mut self, now: Instant) {
         let wait = self.timeout.nanos().wrapping_shl(Requester::doublings(self.spent));
-        self.state = match self.timeout {
-            TimeoutCode::NEVER => State::Off,
-            _ => State::Waiting(now.plus_nanos(wait)),
-        };
+        self.state = State::Waiting(now.plus_nanos(wait));
     }
 
     pub(super) fn start(&mut self, now: Instant) {

@@ -1,7 +1,7 @@
 //! The responder to WRITEs: it grants segments, places their data, and says what it lacks.
 
 use super::allocator::Allocator;
-use super::flow::Notice;
+use super::flow::{LastWord, Notice};
 use super::requests::Span;
 use super::sink::Sink;
 use crate::roce::DropReason;
@@ -77,7 +77,7 @@ impl WriteResponder {
         plain: &mut Responder,
         cx: &mut Context<'_, S>,
     ) -> Result<(), DropReason> {
-        let packet = self.sink.admit(data, payload.len(), allocator, Span::overlaps)?;
+        let mut packet = self.sink.admit(data, payload.len(), allocator, Span::overlaps)?;
         let (at, finished) =
             (packet.span.at().plus(data.offset.into()), self.sink.requests.finished);
         let len = u32::try_from(payload.len()).map_err(|_| DropReason::OutsideEntry)?;
@@ -90,8 +90,27 @@ impl WriteResponder {
             }
             return Err(DropReason::AccessDenied);
         };
-        place.copy_from_slice(payload);
-        self.sink.commit(&packet, allocator, cx.counters, || ());
+        let mut front = payload;
+        if packet.span.offset.wrapping_add(data.offset).wrapping_add(len) == packet.span.request.len
+        {
+            let last_word;
+            (front, last_word) = LastWord::split(payload);
+            packet.last_word = Some(last_word);
+        }
+        place.get_mut(..front.len()).ok_or(DropReason::OutsideEntry)?.copy_from_slice(front);
+        let Context { queues, counters, .. } = cx;
+        self.sink.commit(&packet, allocator, counters, |request, word| {
+            let at = request.at.plus(request.len.wrapping_sub(word.len()).into());
+            if queues.state.has_failed() {
+                return;
+            }
+            match queues.granted(at, word.len(), Access::WRITE) {
+                Some(place) if place.len() == word.bytes().len() => {
+                    place.copy_from_slice(word.bytes())
+                }
+                _ => plain.fail_at(request.end.minus(1), Refusal::Access, queues),
+            }
+        });
         self.owes_ack |= self.sink.requests.finished != finished;
         self.reaper = self.sink.has_grants().then(|| self.reaping_time(cx.now));
         if !self.sink.has_grants() {
@@ -127,6 +146,11 @@ impl WriteResponder {
         (self.rnr == Rnr::Owed).then(|| self.sink.wait(allocator))?
     }
 
+    /// The last segment that is finished, if its sender has not been told.
+    pub(super) fn owed_ack(&self) -> Option<Psn> {
+        self.owes_ack.then(|| self.sink.requests.finished.minus(1))
+    }
+
     pub(super) fn has_work<S: Storage>(&self, allocator: &mut Allocator<S>) -> bool {
         self.owes_ack || self.sink.owed(allocator).is_some() || self.owed_wait(allocator).is_some()
     }
@@ -139,9 +163,9 @@ impl WriteResponder {
         draft: &mut Draft<'_>,
     ) -> Option<()> {
         let Sink { generation, ref requests, .. } = self.sink;
-        if core::mem::take(&mut self.owes_ack) {
-            let ack = Message::Ack { psn: requests.finished.minus(1), generation };
-            return draft.write_tid(&ack, cx.peer_qpn, 0).map(drop);
+        if let Some(psn) = self.owed_ack() {
+            self.owes_ack = false;
+            return draft.write_tid(&Message::Ack { psn, generation }, cx.peer_qpn, 0).map(drop);
         }
         let Some((psn, start, segment)) = self.sink.owed(allocator) else {
             let delay = RnrCode::at_least_nanos(self.owed_wait(allocator)?);

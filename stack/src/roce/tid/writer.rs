@@ -163,15 +163,20 @@ impl Writer {
         Ok(())
     }
 
-    /// Takes an ACK of every segment up to `psn`.
+    /// Whether segment `psn` is granted and unfinished.
+    pub(super) fn holds(&self, psn: Psn) -> bool {
+        self.requests.position(psn).is_some()
+    }
+
+    /// Takes an ACK of every segment up to `psn`. A closing peer's is plain, with no generation.
     pub(super) fn take_ack<S: Storage>(
         &mut self,
         psn: Psn,
-        generation: Generation,
+        generation: Option<Generation>,
         cx: &mut Context<'_, S>,
     ) -> Result<(), DropReason> {
         self.requests.position(psn).ok_or(DropReason::StaleResponse)?;
-        self.adopt(generation);
+        self.adopt(generation.unwrap_or(self.generation));
         self.finish_before(psn.plus(1), cx);
         self.timer.reload(cx.now);
         Ok(())
@@ -253,7 +258,7 @@ impl Writer {
 
     fn finish_before<S: Storage>(&mut self, end: Psn, cx: &mut Context<'_, S>) {
         while self.requests.finished != end && self.grants.pop_front().is_some() {
-            if self.requests.finish_segment() {
+            if self.requests.finish_segment().is_some() {
                 cx.queues.finish_oldest(Note::Plain);
             }
         }
