@@ -1,6 +1,6 @@
 //! Engine against engine, on a bad network.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
@@ -147,6 +147,36 @@ fn long_transfers_cross_sync_points_and_share_scarce_flows() {
         let reached = if flows == 1 { 8 * 32..FlowPsn::SYNC } else { 2015..2016 };
         let highest = seen.borrow().highest_sequence + u16::from(flows == 1);
         assert!(reached.contains(&highest), "{highest}");
+    }
+}
+
+#[test]
+fn selective_resend_repeats_exactly_the_packets_that_were_lost() {
+    const LEN: usize = 1000 * 256;
+    for (reads, selective) in [(false, true), (true, true), (false, false), (true, false)] {
+        let Star { mut net, hub, spokes } =
+            Star::new(0, 1, |settings, _| settings.selective = selective);
+        let (spoke, region) = (&spokes[0], hub.grant(&mut net, pattern(LEN)));
+        let (data, mut lost) = (Rc::new(Cell::new(0)), BTreeSet::new());
+        let sent = Rc::clone(&data);
+        net.tap(move |_, frame| {
+            let Some((Message::WriteData { data, .. } | Message::ReadResponse(data), _)) =
+                message(frame)
+            else {
+                return Verdict::Pass;
+            };
+            sent.set(sent.get() + 1);
+            let is_lost = data.flow.sequence % 100 == 7 && lost.insert(data.flow.sequence);
+            if is_lost { Verdict::Drop } else { Verdict::Pass }
+        });
+        let (nic, qp) = (&mut net[spoke.node.host], spoke.conn.qp());
+        match reads {
+            true => nic.post(qp, Work::read(zeros(LEN), region.remote())).unwrap(),
+            false => nic.post(qp, Work::write(pattern(LEN), region.remote())).unwrap(),
+        }
+        let done = spoke.node.done(&mut net);
+        assert!(done.result.is_ok() && done.into_buffer() == Some(pattern(LEN)));
+        assert!(if selective { data.get() == 1010 } else { data.get() > 1100 }, "{}", data.get());
     }
 }
 
