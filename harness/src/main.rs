@@ -49,6 +49,7 @@ enum Command {
 
 fn run(Cli { command, options }: Cli) -> anyhow::Result<()> {
     command::iwarp::check_options(&options)?;
+    command::tid::check_options(&options)?;
     match command {
         Command::Demo(args) => demo::run(&options, &args),
         Command::Rping(args) => rping::run(&options, &args),

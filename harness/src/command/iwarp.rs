@@ -86,7 +86,6 @@ impl IwarpOptions {
 
 pub(super) fn open(options: &Options, needs: &Needs) -> Result<IwarpHost> {
     ensure!(needs.loss == 0.0, Usage("TCP repairs loss itself; --loss is for roce".into()));
-    ensure!(!options.tid, Usage("--tid is for the roce backend alone".into()));
     let mut host =
         IwarpHost::with_config(needs.address, options.iwarp.config(), &needs.capacity())?;
     host.set_busy_poll(needs.busy_poll);

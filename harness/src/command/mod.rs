@@ -8,7 +8,7 @@ pub(crate) mod pingpong;
 pub(crate) mod rds;
 pub(crate) mod rping;
 pub(crate) mod sim;
-mod tid;
+pub(crate) mod tid;
 #[cfg_attr(not(feature = "verbs"), path = "no_verbs.rs")]
 pub(crate) mod verbs;
 

@@ -1,10 +1,16 @@
 //! What `--tid` does to an engine.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use keyway::roce::tid::{Capacity, Settings, Tables};
 use keyway_platform::{EngineHost, Host, Link};
 
-use super::Options;
+use super::options::{BackendName, Options, Usage};
+
+pub(crate) fn check_options(options: &Options) -> Result<()> {
+    let is_usable = !options.tid || options.backend == BackendName::Roce;
+    ensure!(is_usable, Usage("--tid is for the roce backend alone".into()));
+    Ok(())
+}
 
 pub(super) fn apply<L: Link>(options: &Options, mut host: EngineHost<L>) -> Result<EngineHost<L>> {
     if options.tid {

@@ -21,7 +21,6 @@ pub(super) fn open(options: &Options, address: IpAddr) -> Result<VerbsHost> {
     ensure!(options.pcap.is_none(), Usage(advice.into()));
     ensure!(options.link == LinkName::Udp, Usage("--link is for the roce backend alone".into()));
     ensure!(options.dcqcn.is_none(), Usage("--dcqcn is for the roce backend alone".into()));
-    ensure!(!options.tid, Usage("--tid is for the roce backend alone".into()));
     options.ethernet.check_unused()?;
     Ok(VerbsHost::open(&Config::default().address(address))?)
 }

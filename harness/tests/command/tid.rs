@@ -66,6 +66,8 @@ fn the_demo_recovers_from_loss() {
 
 #[test]
 fn other_backends_refuse_it() {
-    let exit = keyway("demo --tid --backend iwarp").wait();
-    assert!(exit.status == Some(2) && exit.stderr.contains("--tid"), "{exit:?}");
+    for command in ["demo --backend iwarp", "conformance -s -a 127.0.0.2 --backend iwarp"] {
+        let exit = keyway(&format!("--tid {command}")).wait();
+        assert!(exit.status == Some(2) && exit.stderr.contains("--tid"), "{exit:?}");
+    }
 }

@@ -5,15 +5,27 @@ use std::time::Duration;
 
 use crate::support::{KEYWAY, Lab, Port};
 
-/// Wireshark must find long WRITEs and READs in the capture, and neither TID RDMA nor an offer of it.
-fn holds_plain_rc_alone(lab: &Lab, capture: &str) {
+/// The opcodes that Wireshark finds in a capture, and the number of offers of TID RDMA.
+fn survey(lab: &Lab, capture: &str) -> (BTreeSet<u8>, usize) {
     let fields = "-T fields -e infiniband.bth.opcode -e infiniband.reth.va";
     let packets = lab.host().run(&format!("tshark -r {capture} -Y udp.port==4791 {fields}"));
     let opcodes = packets.lines().map(|line| line.split('\t').next().unwrap().parse().unwrap());
-    let opcodes: BTreeSet<u8> = opcodes.collect();
+    (opcodes.collect(), packets.lines().filter(|&line| line == "19\t0xffffffffffffffff").count())
+}
+
+/// The capture must hold long WRITEs and READs, and neither TID RDMA nor an offer of it.
+fn holds_plain_rc_alone(lab: &Lab, capture: &str) {
+    let (opcodes, offers) = survey(lab, capture);
     assert!(opcodes.contains(&0x07) && opcodes.contains(&0x0E), "{opcodes:?}");
-    assert!(opcodes.last() < Some(&0xE0), "{opcodes:?}");
-    assert!(!packets.contains("0xffffffffffffffff"));
+    assert!(opcodes.last() < Some(&0xE0) && offers == 0, "{opcodes:?} and {offers} offers");
+}
+
+#[test]
+fn wireshark_would_show_it() {
+    let lab = Lab::take();
+    lab.host().run(&format!("'{KEYWAY}' demo --tid --pcap $LAB_SHARE/tid-demo.pcap"));
+    let (opcodes, offers) = survey(&lab, "$LAB_SHARE/tid-demo.pcap");
+    assert!(opcodes.contains(&0xE2) && offers != 0, "{opcodes:?} and {offers} offers");
 }
 
 #[test]
