@@ -7,6 +7,7 @@ mod iwarp;
 mod links;
 mod linux;
 mod lnet;
+mod rds;
 mod robustness;
 mod summary;
 mod support;

@@ -43,7 +43,7 @@ pub(super) fn describe_send(packet: &Packet, bytes: Option<usize>, line: &mut Li
     };
     let (source, destination) = (header.source.get(), header.destination.get());
     let kind = match (source, destination) {
-        _ if header.is_map() => "congestion map",
+        _ if header.is_map() => "map",
         (0, 0) if header.len == 0 => "ack",
         (0, 0) => "probe",
         (_, 0) => "ping",
