@@ -16,10 +16,15 @@ fn numbered(number: usize) -> Bytes {
     [&number.to_be_bytes()[..], &pattern(number * 37 % 9000, number)].concat().into()
 }
 
+/// Only one in ten is long, which keeps a run of thousands quick.
+fn mostly_short(number: usize) -> Bytes {
+    if number.is_multiple_of(10) { numbered(number) } else { number.to_be_bytes().into() }
+}
+
 /// Sends until it is refused.
 fn send_numbers(world: &mut World, from: usize, next: &mut usize, end: usize) {
     while *next < end {
-        match world.send_to(from, world[1 - from].address(), numbered(*next)) {
+        match world.send_to(from, world[1 - from].address(), mostly_short(*next)) {
             Ok(()) => *next += 1,
             Err(refused) => {
                 return assert!(matches!(
@@ -38,7 +43,7 @@ fn count_through_cuts(seed: u64, credits: bool) {
     let mut world = World::pair(seed, |_, setup| {
         (setup.config.send_ring, setup.config.recv_ring) = rings;
         (setup.config.credits, setup.capacity.messages) = (credits, 32);
-        setup.queue = queue_len(6, 9008);
+        setup.queue = queue_len(4, 9008);
     });
     world.net.faults = Faults { loss: 0.01, ..Faults::HOSTILE };
     let (mut sent, mut received, mut next_cut) = ([0; 2], [0; 2], 100);
@@ -49,7 +54,7 @@ fn count_through_cuts(seed: u64, credits: bool) {
         );
         for node in [A, B] {
             for bytes in std::iter::from_fn(|| world[node].take()).take(rng.random_range(0..8)) {
-                assert!(bytes == numbered(received[node]), "seed {seed} at {received:?}");
+                assert!(bytes == mostly_short(received[node]), "seed {seed} at {received:?}");
                 received[node] += 1;
             }
             send_numbers(&mut world, node, &mut sent[node], COUNT);
@@ -71,6 +76,7 @@ fn count_through_cuts(seed: u64, credits: bool) {
     for node in &mut world.nodes {
         assert_eq!((node.take(), node.sent.len()), (None, COUNT));
         assert!(node.sent.iter().all(|(_, result)| result.is_ok()));
+        assert!(node.uncongested > 0, "the reader was never too slow");
         assert!(
             node.ups.len() >= 10 && node.rds.counters().resent > 0,
             "{:?}",
