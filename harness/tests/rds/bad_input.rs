@@ -124,6 +124,37 @@ fn only_a_resent_message_can_be_a_duplicate() {
 }
 
 #[test]
+fn the_second_copy_of_a_restarted_peers_unfinished_message_is_no_duplicate() {
+    let (mut world, host) = raw::world(|_| ());
+    let conn = raw::connect(&mut world, host);
+    raw::post(&mut world, host, &conn, &[fragment(header(500, 1), &[0])]);
+    assert_eq!(world.receive(A).len(), 1);
+
+    let (conn, mut first) = (raw::connect(&mut world, host), header(1, 4097));
+    raw::post(&mut world, host, &conn, &[fragment(first, &[0; 4096])]);
+    world.run_for(Duration::from_millis(1));
+
+    let conn = raw::connect(&mut world, host);
+    first.flags.set_retransmitted(true);
+    raw::post(&mut world, host, &conn, &[fragment(first, &[0; 4096]), fragment(first, &[0])]);
+    assert_eq!(world.receive(A).len(), 4097);
+}
+
+#[test]
+fn a_host_that_pings_and_leaves_is_not_dialled_for_ever() {
+    let (mut world, host) = raw::world(|setup| setup.capacity.connections = 1);
+    let (conn, mut ping) = (raw::connect(&mut world, host), header(1, 0));
+    ping.destination.set(0);
+    raw::post(&mut world, host, &conn, &[fragment(ping, &[])]);
+    world.run_for(Duration::from_millis(1));
+    assert!(!world[A].rds.is_settled());
+    world.net.partition(world[A].host, host);
+    world.settle();
+    assert_eq!(world[A].rds.deadline(), None);
+    world.send_to(A, (ipv4(2), PORT).into(), zeros(0)).unwrap();
+}
+
+#[test]
 fn unacknowledged_answers_to_pings_leave_room_for_the_application() {
     let (mut world, host) = raw::world(|setup| setup.capacity.messages = 4);
     let conn = raw::connect(&mut world, host);

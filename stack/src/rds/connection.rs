@@ -320,8 +320,11 @@ impl Connection {
             Err(link) => return Link::Draining(link),
         };
         debug!("RDS connection with {:?} is down: {:?}", self.peer, reason);
-        let outbox = &mut turn.shared.outbox;
-        self.ledger.queue.rewind(outbox, reason, |entry| entry.started && entry.has_transfer());
+        // A host that pinged and left must not be dialled, and keep its row, for ever.
+        let has_left = self.back_off == MAX_BACK_OFF;
+        self.ledger.queue.rewind(&mut turn.shared.outbox, reason, |entry| {
+            (entry.started && entry.has_transfer()) || (has_left && entry.message.is_none())
+        });
         (self.ledger.news.down, self.ledger.news.up) = (Some(reason), None);
         self.ended = (turn.now, reason);
         // A rejection proves nothing about versions, so the two take turns. 3.1 knew no TOS.

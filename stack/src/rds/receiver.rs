@@ -87,7 +87,7 @@ impl Receiver {
     /// Decides what becomes of the message that begins with `header`, unless it has to wait.
     fn admit<S: Storage, B>(
         &mut self,
-        (peer, ledger): (Peer, &Ledger),
+        (peer, ledger): (Peer, &mut Ledger),
         header: &Header,
         turn: &mut Turn<'_, S, B>,
     ) -> Option<Fate> {
@@ -95,8 +95,12 @@ impl Receiver {
             return Some(Fate::Map);
         } else if matches!(self.flow, Flow::Shedding { .. }) {
             return Some(Fate::Shed);
-        } else if header.flags.retransmitted() && header.sequence.get() <= ledger.received {
-            return Some(Fate::Duplicate);
+        } else if header.sequence.get() <= ledger.received {
+            if header.flags.retransmitted() {
+                return Some(Fate::Duplicate);
+            }
+            // The peer has restarted. If this copy is never finished, the next is no duplicate.
+            ledger.received = header.sequence.get().saturating_sub(1);
         }
         let (port, sockets) = (header.destination.get(), &mut turn.shared.sockets);
         let fate = match sockets.at(port) {
@@ -185,7 +189,6 @@ impl Up {
             (Fate::Undelivered, ..) => count(&mut shared.counters.unbound),
         }
         if !matches!(fate, Fate::Duplicate) {
-            // A lower number than before comes from a peer that has restarted.
             ledger.received = header.sequence.get();
             if let Some(rkey) = Extensions::parse(&header.extensions).rdma_done {
                 shared.regions.spend(turn.nic, rkey);
