@@ -13,6 +13,8 @@ use crate::{Backend, Error, Work};
 
 /// One message in so many asks for an acknowledgement, even in a burst that never ends.
 const ACK_INTERVAL: u64 = 8;
+/// A long message wakes the peer after so many bytes, which suits a ring of 16 receives or more.
+const WAKE_INTERVAL: usize = 8 * FRAGMENT_LEN;
 
 /// What one connection has yet to send, besides its queue.
 pub(super) struct Sender {
@@ -160,8 +162,9 @@ impl Up {
         let left = (header.len.get() as usize).saturating_sub(offset);
         let (len, is_last) = (left.min(FRAGMENT_LEN), left <= FRAGMENT_LEN);
         fill(self.rings.next_payload(), body, (offset, len), turn)?;
-        // Linux sleeps through whatever is not solicited.
-        let solicited = is_last || self.credits.are_low();
+        // Linux sleeps through whatever is not solicited, even if that fills its receive ring.
+        let is_periodic = offset.wrapping_add(len).is_multiple_of(WAKE_INTERVAL);
+        let solicited = is_last || is_periodic || self.credits.are_low();
         let fragment = (&self.stamp(header), len);
         self.rings.post_fragment(turn.memory(), self.conn.qp(), fragment, (solicited, fenced))?;
         self.note_header_sent();
