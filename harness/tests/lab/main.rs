@@ -9,6 +9,7 @@ mod lab_itself;
 mod lnet;
 mod pingpong;
 mod rdma_cm;
+mod rds;
 mod rping;
 mod support;
 mod tid;
