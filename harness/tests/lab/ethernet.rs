@@ -62,6 +62,20 @@ fn rping_over_a_tap_device() {
 }
 
 #[test]
+fn tid_rdma_between_a_tap_device_and_a_udp_socket() {
+    let lab = Lab::take();
+    let (_tap, host) = (bridged_tap(&lab), lab.host());
+    let keyway = format!("'{KEYWAY}' --tid --pcap $LAB_SHARE/tid-tap.pcap");
+    for own in ["192.0.2.121", "2001:db8::121"] {
+        let server = serve(&lab, &format!("{TAP} --tid"), own);
+        host.run(&format!("{keyway} rping -c -a {own} -S 65535 -C 3 -V"));
+        assert!(server.succeeds().starts_with("3 pings"));
+        let packets = host.run(&format!("'{KEYWAY}' decode $LAB_SHARE/tid-tap.pcap"));
+        assert!(packets.contains("TID WRITE DATA") && packets.contains("TID READ RESP"));
+    }
+}
+
+#[test]
 fn rping_over_a_packet_socket() {
     let lab = Lab::take();
     let _veth = bridged_veth(&lab);
