@@ -70,13 +70,14 @@ fn a_drain_finishes_what_has_started_through_loss_and_starts_nothing() {
 }
 
 #[test]
-fn queue_pairs_take_turns_a_packet_each() {
+fn a_short_message_waits_one_turn_for_another_queue_pairs_long_one() {
     let mut rig = Rig::new();
-    for _ in 0..2 {
+    for len in [8192, 1] {
         let qp = rig.wire(rig.config(), WIRING);
-        rig.post(&qp, Work::send(zeros(300)));
+        rig.post(&qp, Work::send(zeros(len)));
     }
-    rig.sends(["send-first 0", "send-first 0", "send-last 1", "send-last 1"]);
+    // A turn is 4,224 bytes of IP packets, and these have 300 each.
+    assert_eq!(rig.sent().iter().position(|frame| frame.bytes.len() < 256), Some(15));
 }
 
 #[test]

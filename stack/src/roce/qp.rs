@@ -57,7 +57,7 @@ pub(super) struct Context<'a, S: Storage> {
 pub(super) struct Rc {
     pub(super) requester: Requester,
     pub(super) responder: Responder,
-    responder_went_last: bool,
+    requester_is_next: bool,
     /// Its row in TID RDMA's table, from the first offer until it is declined or fails.
     #[cfg(feature = "tid")]
     pub(super) tid_peer: Option<crate::soft::Ix>,
@@ -106,7 +106,7 @@ impl Qp {
             _ => Transport::Rc(Rc {
                 requester: Requester::new(Psn::new(0), 0, &Recovery::DEFAULT, 0),
                 responder: Responder::new(Psn::new(0), 0, RnrCode::new(0)),
-                responder_went_last: true,
+                requester_is_next: true,
                 #[cfg(feature = "tid")]
                 tid_peer: None,
             }),
@@ -469,13 +469,16 @@ impl Rc {
         cx: &mut Context<'_, S>,
         draft: &mut Draft<'_>,
     ) -> Option<()> {
-        (0..2).find_map(|_| {
-            self.responder_went_last = !self.responder_went_last;
-            if self.responder_went_last {
-                self.responder.transmit(cx, draft)
-            } else {
-                may_send.then(|| self.requester.transmit(cx, draft))?
-            }
-        })
+        if !core::mem::replace(&mut self.requester_is_next, true)
+            && self.responder.transmit(cx, draft).is_some()
+        {
+            return Some(());
+        }
+        // After a pause the request goes first: a link can then send the shorter ACK in the same run.
+        if may_send && self.requester.transmit(cx, draft).is_some() {
+            self.requester_is_next = !self.responder.has_work();
+            return Some(());
+        }
+        self.responder.transmit(cx, draft)
     }
 }

@@ -154,13 +154,15 @@ impl<S: Storage> Regions<S> {
     }
 
     /// Counts a request in (`+1`) or out (`-1`) of the regions that it points into.
+    ///
+    /// It has been [`measure`](Self::measure)d, and its pins keep those regions from being revoked.
     #[inline]
     pub(super) fn pin(&mut self, payload: &Payload<S::Buf>, change: i32) {
         for part in payload.parts() {
             if let Part::Region { region, .. } = part
-                && let Ok((_, region)) = self.0.find_mut(*region)
+                && let Some(region) = self.0.known_mut(*region)
             {
-                region.pins = region.pins.saturating_add_signed(change);
+                region.pins = region.pins.wrapping_add_signed(change);
             }
         }
     }

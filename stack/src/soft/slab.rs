@@ -19,6 +19,12 @@ impl Ix {
         u16::try_from(position.checked_add(1)?).ok().and_then(NonZeroU16::new).map(Self)
     }
 
+    /// The row of a handle that its table has found good, so that its index fits.
+    #[inline]
+    fn of_handle(handle: Handle) -> Self {
+        Self(NonZeroU16::MIN.saturating_add(u16::try_from(handle.index & 0xFFFF).unwrap_or(0)))
+    }
+
     #[inline]
     pub(crate) fn position(self) -> usize {
         usize::from(self.0.get()).wrapping_sub(1)
@@ -64,12 +70,16 @@ pub(crate) struct Slab<S: Storage, T: 'static> {
     free: Option<Ix>,
     /// The slots from here on have never been used, so they need no free list.
     fresh: u16,
+    /// The bits of a wire name that hold its row.
+    row_mask: u16,
     name: Table,
 }
 
 impl<S: Storage, T> Slab<S, T> {
     pub(crate) fn new(name: Table, nic: u32, slots: S::Table<Slot<T>>) -> Self {
-        Self { slots, nic, free: None, fresh: 0, name }
+        let rows = u16::try_from(slots.len()).unwrap_or(u16::MAX);
+        let row_mask = u16::MAX.checked_shr(rows.leading_zeros()).unwrap_or(0);
+        Self { slots, nic, free: None, fresh: 0, row_mask, name }
     }
 
     pub(crate) fn capacity(&self) -> usize {
@@ -144,37 +154,42 @@ impl<S: Storage, T> Slab<S, T> {
     /// The value that `handle` names, unless it is another NIC's or has been removed.
     #[inline]
     pub(crate) fn find(&self, handle: Handle) -> Result<(Ix, &T), Error> {
-        let found = Ix::at(handle.index as usize).and_then(|ix| {
-            let slot = ix.of(&self.slots)?;
-            let current = (handle.nic, handle.generation) == (self.nic, slot.generation());
-            Some(ix).zip(slot.value().filter(|_| current))
-        });
-        found.ok_or(Error::Unknown)
+        match self.slots.get(handle.index as usize) {
+            Some(Slot::Used { generation, value })
+                if (handle.nic, handle.generation) == (self.nic, *generation) =>
+            {
+                Ok((Ix::of_handle(handle), value))
+            }
+            _ => Err(Error::Unknown),
+        }
     }
 
     #[inline]
     pub(crate) fn find_mut(&mut self, handle: Handle) -> Result<(Ix, &mut T), Error> {
-        let (ix, _) = self.find(handle)?;
-        Some(ix).zip(self.get_mut(ix)).ok_or(Error::Unknown)
+        self.find(handle)?;
+        self.known_mut(handle).map(|value| (Ix::of_handle(handle), value)).ok_or(Error::Unknown)
+    }
+
+    /// The value of a handle that has been found before, and has not been removed since.
+    #[inline]
+    pub(crate) fn known_mut(&mut self, handle: Handle) -> Option<&mut T> {
+        let Slot::Used { value, .. } = self.slots.get_mut(handle.index as usize)? else {
+            return None;
+        };
+        Some(value)
     }
 
     /// A number by which peers can name slot `ix`. It is never zero, is hard to guess, and differs
     /// from those of the slot's last three values whatever `random` is.
     pub(crate) fn wire_name(&self, ix: Ix, random: u32) -> u32 {
         let high = random << 2 | self.generation(ix) & 3;
-        high.wrapping_shl(self.index_bits()) | u32::from(ix.0.get())
+        high.wrapping_shl(self.row_mask.trailing_ones()) | u32::from(ix.0.get())
     }
 
     /// The only slot that can have `name`. The caller compares the whole name.
     #[inline]
     pub(crate) fn by_wire_name(&self, name: u32) -> Option<Ix> {
-        let low = name & !u32::MAX.wrapping_shl(self.index_bits());
-        u16::try_from(low).ok().and_then(NonZeroU16::new).map(Ix)
-    }
-
-    #[inline]
-    fn index_bits(&self) -> u32 {
-        self.slots.len().checked_ilog2().map_or(0, |log| log.wrapping_add(1))
+        u16::try_from(name & u32::from(self.row_mask)).ok().and_then(NonZeroU16::new).map(Ix)
     }
 
     #[inline]
