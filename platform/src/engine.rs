@@ -67,6 +67,9 @@ impl<L: Link> EngineHost<L> {
     }
 
     /// Stays awake for this long after each packet, which spends CPU time to save latency.
+    ///
+    /// What arrives in one [`wait`](Host::wait) is then acknowledged in the next, together with any
+    /// reply, so keep calling it.
     pub fn set_busy_poll(&mut self, time: Duration) {
         self.busy_poll = time;
     }
@@ -97,8 +100,13 @@ impl<L: Link> EngineHost<L> {
         let deadline = self.deadline();
         // New work goes first. Timers go last, as what they wait for may have arrived.
         let mut traffic = deadline == Some(Instant::ZERO) && self.send(now)?;
-        traffic |= self.link.receive(now, &mut self.nic, self.recorder.as_mut())?;
-        traffic |= self.send(now)?;
+        let is_timer_due = deadline.is_some_and(|at| Instant::ZERO < at && at <= now);
+        let received = self.link.receive(now, &mut self.nic, self.recorder.as_mut())?;
+        traffic |= received;
+        // A caller that polls is back at once, and its reply then takes the acknowledgement along.
+        if !received || is_timer_due || self.busy_poll.is_zero() {
+            traffic |= self.send(now)?;
+        }
         if traffic {
             self.busy_until = now + self.busy_poll;
         }
