@@ -48,8 +48,7 @@ enum Command {
 }
 
 fn run(Cli { command, options }: Cli) -> anyhow::Result<()> {
-    command::iwarp::check_options(&options)?;
-    command::tid::check_options(&options)?;
+    options.check()?;
     match command {
         Command::Demo(args) => demo::run(&options, &args),
         Command::Rping(args) => rping::run(&options, &args),

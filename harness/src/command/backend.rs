@@ -80,7 +80,6 @@ pub(crate) fn run_infiniband(
 ) -> Result<()> {
     match (options.backend, &options.link) {
         (BackendName::Roce, LinkName::Udp) => {
-            options.ethernet.check_unused()?;
             let mut settings = UdpOptions::default();
             settings.loss = needs.loss;
             let link = UdpLink::bind_with(needs.address, &settings)?;

@@ -8,7 +8,7 @@ use keyway_platform::{IwarpHost, Recorder};
 
 use super::backend::Needs;
 use super::device::Device;
-use super::options::{BackendName, LinkName, Options, Usage};
+use super::options::{Options, Usage};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, clap::Args)]
 #[command(next_help_heading = "Options of the iwarp backend")]
@@ -53,17 +53,6 @@ enum Rtr {
     Read,
     /// Do not ask for peer-to-peer mode
     None,
-}
-
-/// Refuses options that the chosen backend would ignore, where iWARP is on either side of that.
-pub(crate) fn check_options(options: &Options) -> Result<()> {
-    if options.backend != BackendName::Iwarp {
-        let why = "--no-crc, --markers, --mpa, --rtr and --max-segment need --backend iwarp";
-        ensure!(options.iwarp == IwarpOptions::default(), Usage(why.into()));
-        return Ok(());
-    }
-    ensure!(options.link == LinkName::Udp, Usage("--link is for the roce backend alone".into()));
-    options.ethernet.check_unused()
 }
 
 impl IwarpOptions {

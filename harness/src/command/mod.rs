@@ -8,7 +8,7 @@ pub(crate) mod pingpong;
 pub(crate) mod rds;
 pub(crate) mod rping;
 pub(crate) mod sim;
-pub(crate) mod tid;
+mod tid;
 #[cfg_attr(not(feature = "verbs"), path = "no_verbs.rs")]
 pub(crate) mod verbs;
 
@@ -18,7 +18,7 @@ mod device;
 mod endpoint;
 mod ethernet;
 mod interrupt;
-pub(crate) mod iwarp;
+mod iwarp;
 mod options;
 mod output;
 

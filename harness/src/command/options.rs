@@ -99,6 +99,24 @@ pub(crate) fn host_address(text: &str) -> Result<IpAddr, &'static str> {
 }
 
 impl Options {
+    /// Refuses options that the chosen backend or link would ignore.
+    pub(crate) fn check(&self) -> Result<()> {
+        let needs = |given: bool, backend, why: &str| {
+            ensure!(!given || self.backend == backend, Usage(why.into()));
+            Ok(())
+        };
+        let is_udp = self.link == LinkName::Udp;
+        needs(!is_udp, BackendName::Roce, "--link is for the roce backend alone")?;
+        needs(self.dcqcn.is_some(), BackendName::Roce, "--dcqcn is for the roce backend alone")?;
+        needs(self.tid, BackendName::Roce, "--tid is for the roce backend alone")?;
+        needs(
+            self.iwarp != IwarpOptions::default(),
+            BackendName::Iwarp,
+            "--no-crc, --markers, --mpa, --rtr and --max-segment need --backend iwarp",
+        )?;
+        if is_udp { self.ethernet.check_unused() } else { Ok(()) }
+    }
+
     /// A client's own address: the one that it `named`, or else the source of the route to `server`.
     pub(crate) fn client_address(&self, named: Option<IpAddr>, server: IpAddr) -> Result<IpAddr> {
         ensure!(

@@ -1,16 +1,10 @@
 //! What `--tid` does to an engine.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use keyway::roce::tid::{Capacity, Settings, Tables};
 use keyway_platform::{EngineHost, Host, Link};
 
-use super::options::{BackendName, Options, Usage};
-
-pub(crate) fn check_options(options: &Options) -> Result<()> {
-    let is_usable = !options.tid || options.backend == BackendName::Roce;
-    ensure!(is_usable, Usage("--tid is for the roce backend alone".into()));
-    Ok(())
-}
+use super::Options;
 
 pub(super) fn apply<L: Link>(options: &Options, mut host: EngineHost<L>) -> Result<EngineHost<L>> {
     if options.tid {

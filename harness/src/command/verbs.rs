@@ -10,7 +10,6 @@ use keyway_platform::verbs::{self, Config, Driver, VerbsHost};
 use serde_json::json;
 
 use super::device::Device;
-use super::options::LinkName;
 use super::{Options, Usage};
 
 impl Device for VerbsHost {}
@@ -19,9 +18,6 @@ impl Device for VerbsHost {}
 pub(super) fn open(options: &Options, address: IpAddr) -> Result<VerbsHost> {
     let advice = "a verbs device keeps its packets to itself; use tcpdump instead of --pcap";
     ensure!(options.pcap.is_none(), Usage(advice.into()));
-    ensure!(options.link == LinkName::Udp, Usage("--link is for the roce backend alone".into()));
-    ensure!(options.dcqcn.is_none(), Usage("--dcqcn is for the roce backend alone".into()));
-    options.ethernet.check_unused()?;
     Ok(VerbsHost::open(&Config::default().address(address))?)
 }
 

@@ -99,7 +99,8 @@ fn mistakes_are_named() {
     keyway(&listen).fails(&["port is in use"]);
     assert_eq!(keyway("demo --no-crc").wait().status, Some(2));
     let demos = ["demo --loss 0.1", "demo --max-segment 127", "demo --link tap:x", "demo --vlan 3"];
-    for wrong in demos.into_iter().chain([&*format!("pingpong ud -I {a}")]) {
+    let others = ["demo --dcqcn 1000", &format!("pingpong ud -I {a}")];
+    for wrong in demos.into_iter().chain(others) {
         assert_eq!(keyway(&format!("{wrong} --backend iwarp")).wait().status, Some(2), "{wrong}");
     }
 }
