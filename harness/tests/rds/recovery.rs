@@ -59,8 +59,10 @@ fn count_through_cuts(seed: u64, credits: bool) {
             }
             send_numbers(&mut world, node, &mut sent[node], COUNT);
         }
-        world.run_for(Duration::from_micros(rng.random_range(1..3000)));
-        if received[A] >= next_cut {
+        // A cut comes soon after the sending, so that it catches messages on their way.
+        let is_cut = received[A] >= next_cut;
+        world.run_for(Duration::from_micros(rng.random_range(1..if is_cut { 30 } else { 3000 })));
+        if is_cut {
             let mute = rng.random_range(0..2);
             let (one, other) = (world[mute].host, world[1 - mute].host);
             world.net.cut(one, other);
