@@ -79,8 +79,8 @@ pub(super) fn retries_run_out_on_a_silent_peer<H: Host<Backend: InfiniBand>>(s: 
     }
     s.sync();
     let mut requester = Requester::new(FIRST_PSN, 1);
-    (requester.recovery.ack_timeout, requester.recovery.retries) =
-        (Some(Duration::from_millis(10)), 2);
+    // The default number of retries must run out too, which seven do not on rxe.
+    requester.recovery.ack_timeout = Some(Duration::from_millis(10));
     let qp = s.nic().rts(qp, requester).unwrap();
     (0..2).for_each(|_| s.post(&qp, Work::send(Piece::empty())));
     let results = [(); 2].map(|()| s.done().result);

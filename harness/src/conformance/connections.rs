@@ -48,7 +48,7 @@ pub(super) fn private_data_and_terms_cross<H: Host>(s: &mut Side<'_, H>) {
         s.nic().accept(request, qp, &offer).unwrap()
     } else {
         let mut dial = Dial::new(Offer::DEFAULT.private_data(&question).depths(depths(8, 4)));
-        (dial.source_port, dial.retries, dial.marking.traffic_class) = (4711, 6, 0x68);
+        (dial.source_port, dial.retries, dial.marking.traffic_class) = (4711, 5, 0x68);
         dial.offer.peer_rnr_retries = RnrRetries::Limited(5);
         s.nic().connect(qp, address, &dial).unwrap()
     };
@@ -66,7 +66,7 @@ pub(super) fn private_data_and_terms_cross<H: Host>(s: &mut Side<'_, H>) {
     if s.infiniband {
         let recovery = terms.recovery.unwrap();
         assert_eq!(terms.marking.traffic_class, 0x68);
-        assert_eq!((recovery.retries, recovery.rnr_retries), (6, RnrRetries::Limited(rnr)));
+        assert_eq!((recovery.retries, recovery.rnr_retries), (5, RnrRetries::Limited(rnr)));
         let mtu = terms.mtu.unwrap().bytes().into();
         assert_eq!(s.swap([mtu]), [mtu]);
     }

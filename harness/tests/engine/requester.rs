@@ -265,7 +265,7 @@ fn a_long_read_is_asked_for_in_parts_that_no_resend_exceeds() {
 
 #[test]
 fn timeouts_back_off_to_four_times_and_seven_retries_are_seven() {
-    let (mut rig, qp) = Rig::rc();
+    let (mut rig, qp) = recovering(|recovery| recovery.retries = 7);
     post_sends(&mut rig, &qp, [1, 2]);
     rig.sent();
     for code in [14, 15, 16, 16, 16, 16, 16] {

@@ -154,17 +154,17 @@ impl RnrRetries {
 pub struct Recovery {
     /// How long to wait for an acknowledgement, rounded up to 4.096 µs · 2^n. `None` is for ever.
     pub ack_timeout: Option<Duration>,
-    /// How often to resend without progress, at most 7.
+    /// How often to resend without progress, at most 7. Linux's rxe takes 7 for endless.
     pub retries: u8,
     /// How often to resend a message that finds no receive.
     pub rnr_retries: RnrRetries,
 }
 
 impl Recovery {
-    /// 67 ms, seven retries, and endless patience with a slow receiver.
+    /// 67 ms, six retries, and endless patience with a slow receiver.
     pub const DEFAULT: Self = Self {
         ack_timeout: Some(TimeoutCode::new(14).duration()),
-        retries: 7,
+        retries: 6,
         rnr_retries: RnrRetries::Unlimited,
     };
 

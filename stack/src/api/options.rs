@@ -70,7 +70,7 @@ pub struct Dial<'a> {
     /// The longest that a packet takes one way. The ACK timeout is twice this, plus the time that
     /// the other side says it needs to acknowledge.
     pub packet_lifetime: Duration,
-    /// How often both sides resend data without progress, at most 7.
+    /// How often both sides resend data without progress, at most 7. Linux's rxe takes 7 for endless.
     pub retries: u8,
     /// How long each side waits for the answer to a connection message.
     pub response_timeout: Duration,
@@ -79,7 +79,7 @@ pub struct Dial<'a> {
 }
 
 impl<'a> Dial<'a> {
-    /// A packet lifetime of 16 ms, seven retries, and about five seconds to find a peer unreachable.
+    /// A packet lifetime of 16 ms, six retries, and about five seconds to find a peer unreachable.
     pub const DEFAULT: Self = Self::new(Offer::DEFAULT);
 
     /// The default path, with this offer.
@@ -90,7 +90,7 @@ impl<'a> Dial<'a> {
             marking: Marking::DEFAULT,
             mtu: None,
             packet_lifetime: Duration::from_millis(16),
-            retries: 7,
+            retries: 6,
             response_timeout: Duration::from_millis(250),
             cm_retries: 15,
         }

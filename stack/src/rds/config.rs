@@ -35,8 +35,6 @@ impl Config {
     pub const fn new(address: IpAddr) -> Self {
         let mut dial = Dial::DEFAULT;
         dial.offer.rnr_delay = RnrDelay(Duration::from_micros(320));
-        // rxe takes seven for endless, and would never find out that a peer has gone.
-        dial.retries = 6;
         Self {
             address,
             send_ring: 64,

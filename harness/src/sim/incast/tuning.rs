@@ -39,6 +39,7 @@ impl Scenario {
         let mut dial = Dial::DEFAULT;
         (dial.packet_lifetime, dial.response_timeout) =
             (self.ack_timeout() / 4, self.ack_timeout());
+        dial.retries = 7;
         dial
     }
 

@@ -122,7 +122,7 @@ fn when_acknowledgements_stop_it_resyncs_and_in_the_end_gives_up() {
     );
 
     rig.net.settle().unwrap();
-    rig.says(["resync"; 7]);
+    rig.says(["resync"; 6]);
     rig.completes([(1, Err(Failure::RetryExceeded))]);
 }
 
@@ -189,7 +189,7 @@ fn a_read_from_a_dead_peer_frees_its_grants_even_with_no_ack_timeout() {
     rig.takes(0, offer(), &[]);
     rig.post(&qp, Work::read(zeros(1), AT).tag(1));
     rig.says(["atomic-ack 0", "ask 0 0b1"]);
-    rig.net.run_for(26 * timeout(20));
+    rig.net.run_for(22 * timeout(20));
     assert_eq!(held(rig.nic()), [1, 1, 1, 0]);
     rig.net.run_for(2 * timeout(20));
     rig.completes([(1, Err(Failure::RetryExceeded))]);
