@@ -107,7 +107,7 @@ impl<S: Storage> Lnet<S> {
         terms: Terms,
     ) -> Result<(Ix, Qp<Rc, Init>), Error> {
         let ix = self.connections.vacancy()?;
-        let in_use = self.connections.iter().count().saturating_add(1);
+        let in_use = self.connections.count().saturating_add(1);
         if in_use.saturating_mul(buffers_for(self.depth)) > self.buffers {
             return Err(Error::TableFull(Table::Messages));
         }

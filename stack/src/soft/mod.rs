@@ -11,6 +11,7 @@ mod pool;
 mod queues;
 mod regions;
 mod schedule;
+mod short_queue;
 mod slab;
 mod tables;
 
@@ -23,5 +24,6 @@ pub(crate) use queues::{Phase, Queues};
 #[cfg(feature = "iwarp")]
 pub(crate) use regions::Denial;
 pub(crate) use schedule::{Schedule, ScheduleRow};
+pub(crate) use short_queue::ShortQueue;
 pub(crate) use slab::{Ix, Slab, Slot};
 pub(crate) use tables::{Fixed, Sizes, Tables};

@@ -126,13 +126,20 @@ impl<S: Storage, T> Slab<S, T> {
 
     /// Every value, by a scan: for small tables and rare events only.
     pub(crate) fn iter(&self) -> impl Iterator<Item = (Ix, &T)> {
-        let used = self.slots.iter().take(self.fresh.into()).enumerate();
+        // Not `enumerate`, whose count the compiler cannot show never to overflow.
+        let used = (0..self.fresh.into()).zip(self.slots.iter());
         used.filter_map(|(position, slot)| Ix::at(position).zip(slot.value()))
+    }
+
+    /// How many values it holds. This scans the table too.
+    #[cfg(any(feature = "lnet", feature = "tid"))]
+    pub(crate) fn count(&self) -> usize {
+        self.iter().fold(0, |count, _| count.wrapping_add(1))
     }
 
     #[cfg(feature = "rds")]
     pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = (Ix, &mut T)> {
-        let used = self.slots.iter_mut().take(self.fresh.into()).enumerate();
+        let used = (0..self.fresh.into()).zip(self.slots.iter_mut());
         used.filter_map(|(position, slot)| match slot {
             Slot::Used { value, .. } => Some((Ix::at(position)?, value)),
             _ => None,

@@ -25,7 +25,7 @@ use state::{Input, Stage};
 use super::DropReason;
 use super::transports::{Task, Transports};
 use crate::backend::{Handle, Service};
-use crate::soft::{Happening, Ix, Phase, Slab, Slot};
+use crate::soft::{Happening, Ix, Phase, ShortQueue, Slab, Slot};
 use crate::storage::Storage;
 use crate::wire::cm::PortSpace;
 use crate::wire::roce::TimeoutCode;
@@ -42,7 +42,7 @@ pub(super) struct Cm<S: Storage> {
     ports: Slab<S, Port>,
     directory: Directory<S>,
     /// Answers to peers that have no connection here. They ask again if there is no room.
-    strangers: heapless::Deque<Stranger, 4>,
+    strangers: ShortQueue<Stranger, 4>,
     guid: u64,
     psn: Psn,
 }
@@ -74,7 +74,7 @@ impl<S: Storage> Cm<S> {
             handshakes: Slab::new(Table::Handshakes, nic, handshakes),
             ports: Slab::new(Table::Listeners, nic, ports),
             directory: Directory(directory),
-            strangers: heapless::Deque::new(),
+            strangers: ShortQueue::new(),
             guid,
             psn: Psn::new(0),
         }

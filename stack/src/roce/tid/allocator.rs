@@ -147,8 +147,8 @@ impl<S: Storage> Allocator<S> {
     pub(super) fn usage(&self) -> Usage {
         Usage {
             peers: 0,
-            flows: self.flows.iter().count(),
-            entries: self.entries.iter().count(),
+            flows: self.flows.count(),
+            entries: self.entries.count(),
             bytes: self.granted,
             waiting: usize::from(self.for_flow.len).wrapping_add(self.for_entry.len.into()),
         }

@@ -1,9 +1,7 @@
 //! A flow: the segments that one sink has granted, and which of their packets have arrived.
 
-use heapless::Deque;
-
 use super::WINDOW;
-use crate::soft::Ix;
+use crate::soft::{Ix, ShortQueue};
 use crate::wire::tid::{Data, FlowPsn, Tid};
 use crate::{Mtu, roce::DropReason};
 
@@ -110,7 +108,7 @@ enum Hitch {
 
 pub(super) struct Flow {
     /// Oldest first. One that has finished stays until all before it have.
-    pub(super) segments: Deque<Segment, { WINDOW as usize }>,
+    pub(super) segments: ShortQueue<Segment, { WINDOW as usize }>,
     /// The sequence number that the next segment starts at.
     frontier: u16,
     /// The one after the highest that has been seen, or without selective resend, placed.
@@ -120,8 +118,13 @@ pub(super) struct Flow {
 }
 
 impl Flow {
-    pub(super) const NEW: Self =
-        Self { segments: Deque::new(), frontier: 0, expected: 0, grants: 0, hitch: Hitch::None };
+    pub(super) const NEW: Self = Self {
+        segments: ShortQueue::new(),
+        frontier: 0,
+        expected: 0,
+        grants: 0,
+        hitch: Hitch::None,
+    };
 
     /// The segments for which a sink keeps a flow that another is waiting for.
     pub(super) const TURN: u8 = WINDOW;
@@ -184,7 +187,7 @@ impl Flow {
     }
 
     fn ask_for(&mut self, from: u16, to: u16) {
-        for segment in &mut self.segments {
+        for segment in self.segments.iter_mut() {
             segment.to_ask |= segment.missing & segment.before(to) & !segment.before(from);
         }
     }

@@ -28,7 +28,7 @@ impl<S: Storage> Shared<S> {
     }
 
     pub(super) fn usage(&self) -> Usage {
-        Usage { peers: self.peers.iter().count(), ..self.allocator.usage() }
+        Usage { peers: self.peers.count(), ..self.allocator.usage() }
     }
 
     /// Takes back a queue pair's row and all its grants.

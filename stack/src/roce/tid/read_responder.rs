@@ -1,7 +1,5 @@
 //! The responder to READs. It keeps the last segments asked for, since their packets may be lost.
 
-use heapless::Deque;
-
 use super::WINDOW;
 use super::negotiation::Terms;
 use super::source::Granted;
@@ -10,6 +8,7 @@ use crate::roce::outgoing::Draft;
 use crate::roce::placement::{Refusal, authorize, remote, require};
 use crate::roce::qp::Context;
 use crate::roce::responder::Responder;
+use crate::soft::ShortQueue;
 use crate::storage::Storage;
 use crate::wire::roce::{Header, Nak, Operation, Reth, Service, Syndrome};
 use crate::wire::tid::{FlowPsn, Generation, Message};
@@ -32,10 +31,10 @@ struct Asked {
     is_repeat: bool,
 }
 
-pub(super) struct ReadResponder(Deque<Asked, { WINDOW as usize }>);
+pub(super) struct ReadResponder(ShortQueue<Asked, { WINDOW as usize }>);
 
 impl ReadResponder {
-    pub(super) const NEW: Self = Self(Deque::new());
+    pub(super) const NEW: Self = Self(ShortQueue::new());
 
     pub(super) fn has_work(&self) -> bool {
         self.0.iter().any(|asked| asked.granted.is_wanted())

@@ -5,9 +5,8 @@
 //!   |     granted    |   waiting   |
 //! ```
 
-use heapless::Deque;
-
 use super::WINDOW;
+use crate::soft::ShortQueue;
 use crate::{Psn, Remote};
 
 #[derive(Clone, Copy, Debug)]
@@ -44,7 +43,7 @@ impl Span {
 }
 
 pub(super) struct Requests {
-    list: Deque<Request, { WINDOW as usize }>,
+    list: ShortQueue<Request, { WINDOW as usize }>,
     segment: u32,
     /// The oldest segment that is not finished, the oldest with no grant, and the one after the last.
     pub(super) finished: Psn,
@@ -54,7 +53,7 @@ pub(super) struct Requests {
 
 impl Requests {
     pub(super) const fn new(psn: Psn, segment: u32) -> Self {
-        Self { list: Deque::new(), segment, finished: psn, granted: psn, end: psn }
+        Self { list: ShortQueue::new(), segment, finished: psn, granted: psn, end: psn }
     }
 
     pub(super) fn is_empty(&self) -> bool {

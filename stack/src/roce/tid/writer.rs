@@ -1,7 +1,5 @@
 //! The requester of WRITEs: it asks for grants, and sends the data that they allow.
 
-use heapless::Deque;
-
 use super::WINDOW;
 use super::flow::first_packets;
 use super::negotiation::Terms;
@@ -12,7 +10,7 @@ use crate::roce::DropReason;
 use crate::roce::counters::bump;
 use crate::roce::outgoing::{Draft, reth};
 use crate::roce::qp::Context;
-use crate::soft::Note;
+use crate::soft::{Note, ShortQueue};
 use crate::storage::Storage;
 use crate::wire::roce::RnrCode;
 use crate::wire::tid::{FlowPsn, Generation, Message};
@@ -30,7 +28,7 @@ enum State {
 pub(super) struct Writer {
     pub(super) requests: Requests,
     /// The segments from `requests.finished` to `requests.granted`.
-    grants: Deque<Granted, { WINDOW as usize }>,
+    grants: ShortQueue<Granted, { WINDOW as usize }>,
     terms: Terms,
     generation: Generation,
     state: State,
@@ -46,7 +44,7 @@ impl Writer {
     pub(super) const fn new(psn: Psn, terms: Terms, timer: Timer) -> Self {
         Self {
             requests: Requests::new(psn, terms.segment),
-            grants: Deque::new(),
+            grants: ShortQueue::new(),
             terms,
             generation: Generation::new(0),
             state: State::Sending,

@@ -46,5 +46,6 @@ fn top_up<const N: usize>(
     input: &mut &[u8],
 ) -> bool {
     let more = take_some(input, len.min(N).saturating_sub(buffer.len()));
-    buffer.extend_from_slice(more).is_ok() && buffer.len() >= len
+    // Not `extend_from_slice`, whose count the compiler cannot show never to overflow.
+    more.iter().all(|&byte| buffer.push(byte).is_ok()) && buffer.len() >= len
 }
