@@ -123,8 +123,8 @@ impl<S: Storage, X> Device<S, X> {
             phase: Phase::Reset,
             access: Access::NONE,
             connection: None,
-            failure: None,
-            closed: None,
+            ended: None,
+            is_closed: false,
             discarded: false,
             principal: Principal { domain: self.domain(spec.pd)?, life: self.next_serial() },
             send: Self::work_queue(spec.send_depth)?,
@@ -158,8 +158,8 @@ impl<S: Storage, X> Device<S, X> {
             return Err(Error::InUse);
         }
         common.completions.clear_events(state.send_cq, ix);
-        (state.phase, state.failure, state.closed, state.principal.life) =
-            (Phase::Reset, None, None, life);
+        (state.phase, state.ended, state.is_closed, state.principal.life) =
+            (Phase::Reset, None, false, life);
         Ok(transport)
     }
 
@@ -230,8 +230,8 @@ impl<S: Storage, X> Device<S, X> {
         Some(match happening {
             Happening::Established => Event::Established(id),
             Happening::Drained => Event::Drained(id),
-            Happening::Failed => Event::Failed(id, state.failure?),
-            Happening::Closed => Event::Closed(id, state.closed?),
+            Happening::Failed => Event::Failed(id, state.failure()?),
+            Happening::Closed => Event::Closed(id, state.close_reason()?),
             Happening::Releasable => Event::Releasable(id),
         })
     }

@@ -48,8 +48,9 @@ pub(crate) struct QueueState {
     pub(crate) access: Access,
     /// The connection that the queue pair is in, until it is released.
     pub(crate) connection: Option<Ix>,
-    pub(super) failure: Option<Failure>,
-    pub(super) closed: Option<CloseReason>,
+    /// Why it failed. Once it `is_closed`, why its connection ended.
+    pub(super) ended: Option<CloseReason>,
+    pub(super) is_closed: bool,
     pub(super) discarded: bool,
     pub(super) principal: Principal,
     pub(super) send: WorkQueue,
@@ -66,11 +67,15 @@ pub(crate) struct QueueState {
 impl QueueState {
     #[inline]
     pub(crate) const fn has_failed(&self) -> bool {
-        self.failure.is_some()
+        self.ended.is_some()
     }
 
     pub(crate) const fn close_reason(&self) -> Option<CloseReason> {
-        self.closed
+        if self.is_closed { self.ended } else { None }
+    }
+
+    pub(super) const fn failure(&self) -> Option<Failure> {
+        if let Some(CloseReason::Failed(failure)) = self.ended { Some(failure) } else { None }
     }
 
     pub(crate) const fn is_discarded(&self) -> bool {
@@ -371,7 +376,7 @@ impl<S: Storage> Queues<'_, S> {
         if self.state.has_failed() {
             return;
         }
-        self.state.failure = Some(failure);
+        self.state.ended = Some(CloseReason::Failed(failure));
         self.flush();
         if failure != Failure::Flushed {
             debug!("queue pair {:?} failed: {:?}", self.ix.position(), failure);
@@ -389,13 +394,14 @@ impl<S: Storage> Queues<'_, S> {
     /// Notes that the connection has ended, unless it had already, and returns the first reason.
     #[cold]
     pub(crate) fn close(&mut self, reason: CloseReason) -> CloseReason {
-        if let Some(first) = self.state.closed {
+        if let Some(first) = self.state.close_reason() {
             return first;
         }
-        let fault = self.state.failure.filter(|&failure| failure != Failure::Flushed);
-        let first = *self.state.closed.insert(fault.map_or(reason, CloseReason::Failed));
+        let fault = self.state.failure().filter(|&failure| failure != Failure::Flushed);
+        let first = fault.map_or(reason, CloseReason::Failed);
         debug!("connection of queue pair {:?} closed: {:?}", self.ix.position(), first);
         self.fail(Failure::Flushed);
+        (self.state.ended, self.state.is_closed) = (Some(first), true);
         if reason != CloseReason::Local {
             self.raise(Happening::Closed);
         }
