@@ -1,13 +1,9 @@
 //! Writes the headers of a frame.
 
-use core::net::IpAddr;
-
-use zerocopy::IntoBytes;
-
 use super::{Config, Mac, Vlan};
-use crate::wire::ethernet::{Checksum, Ipv4, Ipv6, MacHeader, Udp, VlanTag, ether_type, protocol};
+use crate::wire::ethernet::{Ipv4, Ipv6, MacHeader, Udp, VlanTag, ether_type, protocol};
 use crate::wire::put;
-use crate::wire::roce::{Envelope, UDP_PORT};
+use crate::wire::roce::{Gid, Label, UDP_PORT};
 
 /// The shortest frame, without its FCS.
 const MIN_FRAME_LEN: usize = 60;
@@ -25,24 +21,30 @@ impl Framing {
     /// Only the low three bits of `priority` count.
     #[inline]
     pub(super) const fn new(config: &Config, destination: Mac, priority: u8) -> Self {
-        Self { destination, source: config.mac, vlan: config.vlan, priority }
+        Self {
+            destination: destination.copied(),
+            source: config.mac.copied(),
+            vlan: config.vlan,
+            priority,
+        }
     }
 
     /// The bytes in front of a RoCE packet for `peer`.
     #[inline]
-    pub(super) const fn roce_offset(config: &Config, peer: IpAddr) -> usize {
-        match (config.vlan, peer) {
-            (None, IpAddr::V4(_)) => size_of::<(MacHeader, Ipv4, Udp)>(),
-            (None, IpAddr::V6(_)) => size_of::<(MacHeader, Ipv6, Udp)>(),
-            (Some(_), IpAddr::V4(_)) => size_of::<(MacHeader, VlanTag, Ipv4, Udp)>(),
-            (Some(_), IpAddr::V6(_)) => size_of::<(MacHeader, VlanTag, Ipv6, Udp)>(),
+    pub(super) const fn roce_offset(config: &Config, peer: Gid) -> usize {
+        match (config.vlan, peer.is_ipv4()) {
+            (None, true) => size_of::<(MacHeader, Ipv4, Udp)>(),
+            (None, false) => size_of::<(MacHeader, Ipv6, Udp)>(),
+            (Some(_), true) => size_of::<(MacHeader, VlanTag, Ipv4, Udp)>(),
+            (Some(_), false) => size_of::<(MacHeader, VlanTag, Ipv6, Udp)>(),
         }
     }
 
     /// Writes the Ethernet header, and moves past it.
     #[inline]
     pub(super) fn put(&self, rest: &mut &mut [u8], ether_type: u16) -> Option<()> {
-        let Self { destination, source, vlan, priority } = *self;
+        let Self { vlan, priority, .. } = *self;
+        let (destination, source) = (self.destination.copied(), self.source.copied());
         let outer = if vlan.is_some() { ether_type::VLAN } else { ether_type };
         put(rest, MacHeader { destination, source, ether_type: outer.into() })?;
         let Some(vlan) = vlan else { return Some(()) };
@@ -54,60 +56,52 @@ impl Framing {
     pub(super) fn put_ip(
         &self,
         rest: &mut &mut [u8],
-        envelope: &Envelope,
+        label: &Label,
         protocol: u8,
         len: usize,
     ) -> Option<()> {
-        let Envelope { traffic_class, hop_limit, .. } = *envelope;
-        self.put(
-            rest,
-            if envelope.source.is_ipv4() { ether_type::IPV4 } else { ether_type::IPV6 },
-        )?;
-        match (envelope.source, envelope.destination) {
-            (IpAddr::V4(source), IpAddr::V4(destination)) => {
+        let Label { traffic_class, hop_limit, .. } = *label;
+        let ipv4 = label.source.ipv4().zip(label.destination.ipv4());
+        self.put(rest, if ipv4.is_some() { ether_type::IPV4 } else { ether_type::IPV6 })?;
+        match ipv4 {
+            Some((source, destination)) => {
                 let mut header = Ipv4 {
                     shape: Ipv4::WITHOUT_OPTIONS,
                     traffic_class,
                     total_len: u16::try_from(len.checked_add(size_of::<Ipv4>())?).ok()?.into(),
-                    id: envelope.ip_id.into(),
-                    fragment: if envelope.dont_fragment { Ipv4::DONT_FRAGMENT } else { 0 }.into(),
+                    id: label.ip_id.into(),
+                    fragment: if label.dont_fragment { Ipv4::DONT_FRAGMENT } else { 0 }.into(),
                     hop_limit,
                     protocol,
                     checksum: 0.into(),
-                    source: source.octets(),
-                    destination: destination.octets(),
+                    source,
+                    destination,
                 };
-                header.checksum.set(Checksum::default().add(header.as_bytes()).finish());
+                header.checksum.set(header.sum());
                 put(rest, header)
             }
-            (IpAddr::V6(source), IpAddr::V6(destination)) => {
+            None => {
                 let header = Ipv6 {
                     flow: (6 << 28 | u32::from(traffic_class) << 20).into(),
                     payload_len: u16::try_from(len).ok()?.into(),
                     protocol,
                     hop_limit,
-                    source: source.octets(),
-                    destination: destination.octets(),
+                    source: label.source.octets(),
+                    destination: label.destination.octets(),
                 };
                 put(rest, header)
             }
-            _ => None,
         }
     }
 
     /// Writes all that is in front of a RoCE packet of `len` bytes. As every RoCE sender does, it
     /// leaves the UDP checksum zero, over IPv6 too.
     #[inline]
-    pub(super) fn put_roce(
-        &self,
-        mut front: &mut [u8],
-        envelope: &Envelope,
-        len: usize,
-    ) -> Option<()> {
+    pub(super) fn put_roce(&self, mut front: &mut [u8], label: &Label, len: usize) -> Option<()> {
         let len = len.checked_add(size_of::<Udp>())?;
-        self.put_ip(&mut front, envelope, protocol::UDP, len)?;
+        self.put_ip(&mut front, label, protocol::UDP, len)?;
         let header = Udp {
-            source_port: envelope.source_port.into(),
+            source_port: label.source_port.into(),
             destination_port: UDP_PORT.into(),
             len: u16::try_from(len).ok()?.into(),
             checksum: 0.into(),

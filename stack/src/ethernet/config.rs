@@ -1,10 +1,11 @@
 //! What an interface is told about its link.
 
-use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use core::net::{Ipv4Addr, Ipv6Addr};
 
 use super::{Mac, Vlan};
 use crate::roce;
 use crate::wire::ethernet::{Ipv6, MacHeader, Udp, VlanTag};
+use crate::wire::roce::Gid;
 
 /// An interface's place on its link. Its IP addresses are those of the engine's [`roce::Config`].
 #[derive(Clone, Copy, Debug)]
@@ -43,17 +44,6 @@ impl<A> Subnet<A> {
     pub const fn new(prefix_len: u8, gateway: Option<A>) -> Self {
         Self { prefix_len, gateway }
     }
-
-    /// Whether two addresses, in words from the top, agree on the prefix.
-    #[inline]
-    fn joins(&self, one: &[[u8; 4]], other: &[[u8; 4]]) -> bool {
-        let mut bits = u32::from(self.prefix_len);
-        one.iter().zip(other).all(|(&one, &other)| {
-            let host_bits = u32::MAX.checked_shr(bits).unwrap_or(0);
-            bits = bits.saturating_sub(32);
-            u32::from_be_bytes(one) ^ u32::from_be_bytes(other) <= host_bits
-        })
-    }
 }
 
 impl Config {
@@ -81,20 +71,31 @@ impl Config {
 
     /// The neighbour that takes packets for `peer`.
     #[inline]
-    pub(super) fn next_hop(&self, engine: &roce::Config, peer: IpAddr) -> Option<IpAddr> {
-        match peer {
-            IpAddr::V4(address)
-                if self.ipv4.joins(&[address.octets()], &[engine.ipv4?.octets()]) =>
-            {
-                Some(peer)
-            }
-            IpAddr::V4(_) => self.ipv4.gateway.map(IpAddr::V4),
-            IpAddr::V6(address) => {
-                let (own, theirs) = (engine.ipv6?.octets(), address.octets());
-                let is_on_link = address.is_unicast_link_local()
-                    || self.ipv6.joins(own.as_chunks().0, theirs.as_chunks().0);
-                if is_on_link { Some(peer) } else { self.ipv6.gateway.map(IpAddr::V6) }
-            }
+    pub(super) fn next_hop(&self, engine: &roce::Config, peer: Gid) -> Option<Gid> {
+        let Some(address) = peer.ipv4() else { return self.next_hop_v6(engine.ipv6?, peer) };
+        if share_prefix(engine.ipv4?.octets(), address, self.ipv4.prefix_len) {
+            Some(peer)
+        } else {
+            self.ipv4.gateway.map(Gid::from)
         }
     }
+
+    fn next_hop_v6(&self, own: Ipv6Addr, peer: Gid) -> Option<Gid> {
+        let (own, theirs, mut bits) = (own.octets(), peer.octets(), self.ipv6.prefix_len);
+        let mut words = own.as_chunks().0.iter().zip(theirs.as_chunks().0);
+        let is_on_link = Ipv6Addr::from(theirs).is_unicast_link_local()
+            || words.all(|(&own, &theirs)| {
+                let is_shared = share_prefix(own, theirs, bits);
+                bits = bits.saturating_sub(32);
+                is_shared
+            });
+        if is_on_link { Some(peer) } else { self.ipv6.gateway.map(Gid::from) }
+    }
+}
+
+/// Whether two words agree on their first `bits`.
+#[inline]
+fn share_prefix(one: [u8; 4], other: [u8; 4], bits: u8) -> bool {
+    let host_bits = u32::MAX.checked_shr(bits.into()).unwrap_or(0);
+    u32::from_be_bytes(one) ^ u32::from_be_bytes(other) <= host_bits
 }

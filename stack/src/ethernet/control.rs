@@ -1,6 +1,6 @@
 //! ARP, neighbour discovery and ping: what their frames say, and what is said back.
 
-use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use core::net::{Ipv4Addr, Ipv6Addr};
 
 use zerocopy::IntoBytes;
 
@@ -10,7 +10,7 @@ use super::parse::{Frame, Ip, is_host};
 use super::{Config, DropReason, Mac};
 use crate::Error;
 use crate::wire::ethernet::{Arp, Checksum, Discovery, Icmp, LinkOption, ether_type, protocol};
-use crate::wire::roce::Envelope;
+use crate::wire::roce::{Gid, Label};
 use crate::wire::{put, take};
 
 const ALL_NODES: Ipv6Addr = Ipv6Addr::new(0xFF02, 0, 0, 0, 0, 0, 0, 1);
@@ -39,31 +39,30 @@ pub(super) struct Message<'f> {
 #[derive(Debug)]
 enum Body<'f> {
     Arp(Arp),
-    EchoReply(Envelope, &'f [u8]),
-    Discovery(Envelope, u8, Discovery, LinkOption),
+    EchoReply(Label, &'f [u8]),
+    Discovery(Label, u8, Discovery, LinkOption),
 }
 
 impl Message<'_> {
     /// Asks who has `target`. Asking for the address `own` announces it instead.
-    pub(super) fn inquiry(config: &Config, own: IpAddr, target: IpAddr) -> Option<Self> {
-        Some(match (own, target) {
-            (IpAddr::V4(own), IpAddr::V4(target)) => Self {
+    pub(super) fn inquiry(config: &Config, own: Gid, target: Gid) -> Self {
+        match own.ipv4().zip(target.ipv4()) {
+            Some((own, target)) => Self {
                 framing: Framing::new(config, Mac::BROADCAST, 0),
-                body: arp(Arp::REQUEST, (config.mac, own), (Mac([0; 6]), target)),
+                body: arp(Arp::REQUEST, (config.mac, own.into()), (Mac([0; 6]), target.into())),
             },
-            (IpAddr::V6(own), IpAddr::V6(target)) => {
+            None => {
                 let (group, kind, flags) = if own == target {
                     (ALL_NODES, Icmp::ADVERTISEMENT, Discovery::OVERRIDE)
                 } else {
-                    (solicited_node(target), Icmp::SOLICITATION, 0)
+                    (solicited_node(target.octets().into()), Icmp::SOLICITATION, 0)
                 };
                 Self {
                     framing: Framing::new(config, Mac::of_group(group), 0),
                     body: discovery(kind, flags, (config.mac, own), group.into(), target),
                 }
             }
-            _ => return None,
-        })
+        }
     }
 
     /// Builds the frame at the front of `buffer`, and returns its length.
@@ -75,13 +74,13 @@ impl Message<'_> {
                 self.framing.put(&mut rest, ether_type::ARP)?;
                 put(&mut rest, *arp)?;
             }
-            Body::EchoReply(envelope, data) => {
-                let is_ipv4 = envelope.source.is_ipv4();
+            Body::EchoReply(label, data) => {
+                let is_ipv4 = label.source.is_ipv4();
                 let kind = if is_ipv4 { Icmp::ECHO_REPLY } else { Icmp::ECHO_REPLY_V6 };
-                self.put_icmp(&mut rest, envelope, kind, [data, &[]])?;
+                self.put_icmp(&mut rest, label, kind, [data, &[]])?;
             }
-            Body::Discovery(envelope, kind, body, option) => {
-                self.put_icmp(&mut rest, envelope, *kind, [body.as_bytes(), option.as_bytes()])?;
+            Body::Discovery(label, kind, body, option) => {
+                self.put_icmp(&mut rest, label, *kind, [body.as_bytes(), option.as_bytes()])?;
             }
         }
         let len = room.checked_sub(rest.len())?;
@@ -91,14 +90,14 @@ impl Message<'_> {
     fn put_icmp(
         &self,
         rest: &mut &mut [u8],
-        envelope: &Envelope,
+        label: &Label,
         kind: u8,
         [body, option]: [&[u8]; 2],
     ) -> Option<()> {
         let len = size_of::<Icmp>().checked_add(body.len())?.checked_add(option.len())?;
-        let protocol = if envelope.source.is_ipv4() { protocol::ICMP } else { protocol::ICMPV6 };
-        self.framing.put_ip(rest, envelope, protocol, len)?;
-        let checksum = pseudo_header(envelope, len).add(&[kind, 0]).add(body).add(option).finish();
+        let protocol = if label.source.is_ipv4() { protocol::ICMP } else { protocol::ICMPV6 };
+        self.framing.put_ip(rest, label, protocol, len)?;
+        let checksum = pseudo_header(label, len).add(&[kind, 0]).add(body).add(option).finish();
         put(rest, Icmp { kind, code: 0, checksum: checksum.into() })?;
         for part in [body, option] {
             let (place, after) = core::mem::take(rest).split_at_mut_checked(part.len())?;
@@ -123,14 +122,14 @@ fn arp(operation: u16, sender: (Mac, Ipv4Addr), target: (Mac, Ipv4Addr)) -> Body
 fn discovery(
     kind: u8,
     flags: u8,
-    (mac, own): (Mac, Ipv6Addr),
-    destination: IpAddr,
-    target: Ipv6Addr,
+    (mac, own): (Mac, Gid),
+    destination: Gid,
+    target: Gid,
 ) -> Body<'static> {
-    let mut envelope = Envelope::new(own.into(), destination, 0);
-    envelope.hop_limit = Discovery::HOP_LIMIT;
+    let mut label = Label::new(own, destination, 0);
+    label.hop_limit = Discovery::HOP_LIMIT;
     let body = Discovery { flags, reserved: [0; 3], target: target.octets() };
-    Body::Discovery(envelope, kind, body, LinkOption { kind: option_of(kind), len: 1, mac })
+    Body::Discovery(label, kind, body, LinkOption { kind: option_of(kind), len: 1, mac })
 }
 
 /// The option in which a message of `kind` carries a MAC.
@@ -145,13 +144,14 @@ pub(super) const fn solicited_node(address: Ipv6Addr) -> Ipv6Addr {
 }
 
 /// What the checksum of an ICMP message of `len` bytes covers besides the message.
-fn pseudo_header(envelope: &Envelope, len: usize) -> Checksum {
-    let (IpAddr::V6(source), IpAddr::V6(destination)) = (envelope.source, envelope.destination)
-    else {
+fn pseudo_header(label: &Label, len: usize) -> Checksum {
+    let Label { source, destination, .. } = label;
+    if source.is_ipv4() {
         return Checksum::default();
-    };
+    }
     let [.., high, low] = len.to_be_bytes();
-    let addresses = Checksum::default().add(&source.octets()).add(&destination.octets());
+    let addresses =
+        Checksum::default().add(source.words().as_bytes()).add(destination.words().as_bytes());
     addresses.add(&[high, low, 0, protocol::ICMPV6])
 }
 
@@ -204,21 +204,21 @@ impl<'f> Heard<'f> {
     ) -> Result<Self, DropReason> {
         let mut body = ip.payload;
         let header = take::<Icmp>(&mut body)?;
-        if pseudo_header(&ip.envelope, ip.payload.len()).add(ip.payload).finish() != 0 {
+        if pseudo_header(&ip.label, ip.payload.len()).add(ip.payload).finish() != 0 {
             return Err(DropReason::BadChecksum);
         }
         match (ip.protocol, header.kind, header.code, own) {
             (protocol::ICMP, Icmp::ECHO, 0, _) | (protocol::ICMPV6, Icmp::ECHO_V6, 0, _) => {
                 ip.check_unicast(frame)?;
-                let mut envelope = Envelope::new(ip.envelope.destination, ip.envelope.source, 0);
+                let mut label = Label::new(ip.label.destination, ip.label.source, 0);
                 // The reply keeps the DSCP, but takes no part in ECN.
-                envelope.traffic_class = ip.envelope.traffic_class & !3;
-                let framing = Framing::new(config, frame.source, frame.priority);
-                let answer = Answer(Message { framing, body: Body::EchoReply(envelope, body) });
+                label.traffic_class = ip.label.traffic_class & !3;
+                let framing = Framing::new(config, *frame.source, frame.priority);
+                let answer = Answer(Message { framing, body: Body::EchoReply(label, body) });
                 Ok(Self { sighting: None, answer: Some(answer) })
             }
             (protocol::ICMPV6, kind @ (Icmp::SOLICITATION | Icmp::ADVERTISEMENT), 0, Some(own)) => {
-                Self::discovery(config, frame, &ip.envelope, kind, body, own)
+                Self::discovery(config, frame, &ip.label, kind, body, own.into())
             }
             _ => Err(DropReason::OtherProtocol),
         }
@@ -228,15 +228,16 @@ impl<'f> Heard<'f> {
     fn discovery(
         config: &Config,
         frame: &Frame<'f>,
-        envelope: &Envelope,
+        label: &Label,
         kind: u8,
         mut body: &[u8],
-        own: Ipv6Addr,
+        own: Gid,
     ) -> Result<Self, DropReason> {
         let message = take::<Discovery>(&mut body)?;
-        let (target, stated) = (Ipv6Addr::from(message.target), stated_mac(body, option_of(kind))?);
-        let (mac, source) = (stated.unwrap_or(frame.source), envelope.source);
-        if envelope.hop_limit != Discovery::HOP_LIMIT || !is_host(target.into()) {
+        let (target, stated) =
+            (Gid::from_octets(&message.target), stated_mac(body, option_of(kind))?);
+        let (mac, source) = (stated.unwrap_or(*frame.source), label.source);
+        if label.hop_limit != Discovery::HOP_LIMIT || !is_host(target) || target.is_ipv4() {
             return Err(DropReason::Malformed);
         }
         if !mac.is_unicast() || mac == config.mac || source.is_multicast() {
@@ -251,7 +252,7 @@ impl<'f> Heard<'f> {
                 flags if flags & Discovery::OVERRIDE != 0 => Evidence::Announces,
                 _ => Evidence::Suggests,
             };
-            let sighting = Some(Sighting { address: target.into(), mac, evidence });
+            let sighting = Some(Sighting { address: target, mac, evidence });
             return Ok(Self { sighting, answer: None });
         }
         if target != own {

@@ -1,6 +1,6 @@
 //! The interface, and the three calls by which a device drives it.
 
-use core::net::{IpAddr, Ipv6Addr};
+use core::net::Ipv6Addr;
 
 use rand_core::Rng;
 
@@ -10,10 +10,12 @@ use super::neighbours::{Evidence, Neighbour, Neighbours, Reach, Sighting};
 use super::parse::{Frame, Ip};
 use super::{Answer, Config, Counters, DropReason, Mac};
 use crate::roce::counters::bump;
+use crate::roce::outgoing::Addressed;
 use crate::roce::turns::Turn;
 use crate::roce::{self, Engine, Integrity};
 use crate::storage::Storage;
-use crate::wire::ethernet::{ether_type, protocol};
+use crate::wire::ethernet::protocol;
+use crate::wire::roce::Gid;
 use crate::{Error, Instant, Nic};
 
 /// What became of a frame.
@@ -80,46 +82,55 @@ impl<const NEIGHBOURS: usize> Interface<NEIGHBOURS> {
         frame: &'f [u8],
     ) -> Received<'f> {
         bump(&mut self.counters.received);
-        match self.dispatch(now, nic, frame) {
-            Ok(Received::Roce(result)) => Received::Roce(result),
-            _ if self.config.shared => Received::NotOurs,
-            Ok(received) => received,
-            Err(reason) => {
-                self.counters.count_drop(reason);
-                Received::Dropped(reason)
-            }
+        let frame = match Frame::parse(&self.config, frame) {
+            Ok(frame) => frame,
+            Err(reason) => return self.refuse(reason),
+        };
+        let taken = match Ip::parse(&frame, nic.backend().config()) {
+            Ok(Some(ip)) if ip.protocol == protocol::UDP => self.ingest(now, nic, &frame, ip),
+            Ok(ip) => return self.take_control(now, &mut nic.0, frame, ip),
+            Err(reason) => Err(reason),
+        };
+        match taken {
+            Ok(result) => Received::Roce(result),
+            Err(reason) => self.refuse(reason),
         }
     }
 
-    #[inline]
-    fn dispatch<'f, S: Storage, R: Rng>(
+    /// Takes in ARP, which has no `ip`, or ICMP.
+    #[cold]
+    #[inline(never)]
+    fn take_control<'f, S: Storage, R: Rng>(
         &mut self,
         now: Instant,
-        nic: &mut Nic<Engine<S, R>>,
-        frame: &'f [u8],
-    ) -> Result<Received<'f>, DropReason> {
-        let roce::Config { ipv4, ipv6, .. } = *nic.backend().config();
-        let frame = Frame::parse(&self.config, frame)?;
-        let heard = if frame.ether_type == ether_type::ARP {
-            Heard::arp(&self.config, &frame, ipv4)?
-        } else {
-            let (ip, icmp) = match frame.ether_type {
-                ether_type::IPV4 => (Ip::parse_v4(frame.payload, ipv4)?, protocol::ICMP),
-                ether_type::IPV6 => {
-                    (Ip::parse_v6(frame.payload, ipv6.map(IpAddr::V6))?, protocol::ICMPV6)
-                }
-                _ => return Err(DropReason::OtherProtocol),
-            };
-            match ip.protocol {
-                protocol::UDP => return self.ingest(now, nic, &frame, ip),
-                other if other != icmp => return Err(DropReason::OtherProtocol),
-                _ => Heard::icmp(&self.config, &frame, &ip, ipv6)?,
-            }
+        engine: &mut Engine<S, R>,
+        frame: Frame<'f>,
+        ip: Option<Ip<'f>>,
+    ) -> Received<'f> {
+        let heard = match ip {
+            None => Heard::arp(&self.config, &frame, engine.config().ipv4),
+            Some(ip) => Heard::icmp(&self.config, &frame, &ip, engine.config().ipv6),
         };
-        if heard.sighting.is_some_and(|sighting| self.neighbours().learn(now, &sighting)) {
-            nic.0.resume();
+        let Heard { sighting, answer } = match heard {
+            Ok(heard) => heard,
+            Err(reason) => return self.refuse(reason),
+        };
+        if sighting.is_some_and(|sighting| self.neighbours().learn(now, &sighting)) {
+            engine.resume();
         }
-        Ok(heard.answer.map_or(Received::Noted, Received::Question))
+        match answer {
+            _ if self.config.shared => Received::NotOurs,
+            Some(answer) => Received::Question(answer),
+            None => Received::Noted,
+        }
+    }
+
+    fn refuse(&mut self, reason: DropReason) -> Received<'static> {
+        if self.config.shared {
+            return Received::NotOurs;
+        }
+        self.counters.count_drop(reason);
+        Received::Dropped(reason)
     }
 
     #[inline]
@@ -129,7 +140,7 @@ impl<const NEIGHBOURS: usize> Interface<NEIGHBOURS> {
         nic: &mut Nic<Engine<S, R>>,
         frame: &Frame<'_>,
         mut ip: Ip<'_>,
-    ) -> Result<Received<'static>, DropReason> {
+    ) -> Result<Result<(), roce::DropReason>, DropReason> {
         /// The opcodes of UD, which the CM uses too.
         const DATAGRAMS: core::ops::Range<u8> = 0x60..0x80;
 
@@ -137,18 +148,18 @@ impl<const NEIGHBOURS: usize> Interface<NEIGHBOURS> {
         ip.check_unicast(frame)?;
         let integrity =
             if self.config.device_checks_icrc { Integrity::Offloaded } else { Integrity::Check };
-        let result = nic.ingest(now, &ip.envelope, integrity, ip.payload);
+        let result = nic.0.ingest(now, &ip.label, integrity, ip.payload);
         // Anyone may send a datagram. Its reply goes back the way it came, rather than wait.
         if ip.payload.first().is_some_and(|opcode| DATAGRAMS.contains(opcode))
             && result != Err(roce::DropReason::BadIcrc)
-            && let Some(address) = self.config.next_hop(nic.backend().config(), ip.envelope.source)
+            && let Some(address) = self.config.next_hop(nic.backend().config(), ip.label.source)
         {
-            let sighting = Sighting { address, mac: frame.source, evidence: Evidence::Suggests };
+            let sighting = Sighting { address, mac: *frame.source, evidence: Evidence::Suggests };
             if self.neighbours().learn(now, &sighting) {
                 nic.0.resume();
             }
         }
-        Ok(Received::Roce(result))
+        Ok(result)
     }
 
     /// Runs the timers, then builds the next frame at the front of `buffer`, if there is one.
@@ -194,11 +205,11 @@ impl<const NEIGHBOURS: usize> Interface<NEIGHBOURS> {
         engine.resume();
         let target = match self.unannounced {
             0 => self.neighbours().step(now),
-            1 => engine.config().ipv6.map(IpAddr::V6),
-            _ => engine.config().ipv4.map(IpAddr::V4),
+            1 => engine.config().ipv6.map(Gid::from),
+            _ => engine.config().ipv4.map(Gid::from),
         };
         self.unannounced = self.unannounced.saturating_sub(1);
-        Message::inquiry(&self.config, engine.config().address_like(target?)?, target?)?
+        Message::inquiry(&self.config, engine.config().address_like(target?)?, target?)
             .write(buffer)
     }
 
@@ -232,12 +243,13 @@ impl<const NEIGHBOURS: usize> Interface<NEIGHBOURS> {
         };
         // A packet with nowhere to go is built all the same: to the engine it is one more loss.
         let (front, rest) = buffer.split_at_mut_checked(offset)?;
-        let outgoing = engine.take_turn(now, rest)?;
+        let Addressed { label, service_level, packet } = engine.take_turn(now, rest)?;
         let mac = mac.inspect_err(|&reason| self.counters.count_drop(reason)).ok()?;
-        let framing = Framing::new(&self.config, mac, outgoing.service_level);
-        framing.put_roce(front, &outgoing.envelope, outgoing.size())?;
-        let packet =
-            if self.config.device_writes_icrc { outgoing.unsealed() } else { outgoing.seal() };
+        let framing = Framing::new(&self.config, mac, service_level);
+        framing.put_roce(front, &label, packet.len())?;
+        if !self.config.device_writes_icrc {
+            label.seal(packet, engine.config().crc32);
+        }
         let len = offset.checked_add(packet.len())?;
         pad(buffer, len)
     }

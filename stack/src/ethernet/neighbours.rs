@@ -3,10 +3,9 @@
 //! A neighbour is *live* once it has answered a question of ours, and only traffic from this side
 //! raises questions. Nothing that arrives can displace a live neighbour, or one being asked for.
 
-use core::net::IpAddr;
-
 use super::Mac;
 use crate::Instant;
+use crate::wire::roce::Gid;
 
 const MILLISECOND: u64 = 1_000_000;
 /// How long an answer is trusted. After that, traffic goes on while the question is put again.
@@ -36,7 +35,7 @@ pub(super) enum Evidence {
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Sighting {
-    pub(super) address: IpAddr,
+    pub(super) address: Gid,
     pub(super) mac: Mac,
     pub(super) evidence: Evidence,
 }
@@ -59,7 +58,7 @@ enum Standing {
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Neighbour {
-    address: IpAddr,
+    address: Gid,
     mac: Option<Mac>,
     standing: Standing,
     /// The questions put so far, while a round of them is under way.
@@ -70,7 +69,7 @@ pub(super) struct Neighbour {
 }
 
 impl Neighbour {
-    const fn new(address: IpAddr, now: Instant) -> Self {
+    const fn new(address: Gid, now: Instant) -> Self {
         let (standing, forget_at) = (Standing::Unproven, now.plus_nanos(IDLE));
         Self { address, mac: None, standing, asked: None, due: now, forget_at }
     }
@@ -99,7 +98,7 @@ impl Neighbours {
         self.deadline
     }
 
-    fn find(&mut self, now: Instant, address: IpAddr) -> Option<&mut Neighbour> {
+    fn find(&mut self, now: Instant, address: Gid) -> Option<&mut Neighbour> {
         self.rows.iter_mut().flatten().find(|row| row.address == address && now < row.forget_at)
     }
 
@@ -107,12 +106,7 @@ impl Neighbours {
     ///
     /// Our own traffic may displace a live neighbour, but only when there is no other kind.
     #[cold]
-    fn admit(
-        &mut self,
-        now: Instant,
-        address: IpAddr,
-        for_traffic: bool,
-    ) -> Option<&mut Neighbour> {
+    fn admit(&mut self, now: Instant, address: Gid, for_traffic: bool) -> Option<&mut Neighbour> {
         let may_displace_live =
             for_traffic && !self.rows.iter().flatten().any(Neighbour::is_awaited);
         let worth = |row: &Option<Neighbour>| match row.as_ref().filter(|row| now < row.forget_at) {
@@ -127,13 +121,13 @@ impl Neighbours {
     }
 
     /// The MAC of `address`, if it is known. This neither asks for it nor keeps it in the cache.
-    pub(super) fn peek(&mut self, now: Instant, address: IpAddr) -> Reach {
+    pub(super) fn peek(&mut self, now: Instant, address: Gid) -> Reach {
         self.find(now, address).and_then(|row| row.mac).map_or(Reach::Never, Reach::At)
     }
 
     /// Looks `address` up for a packet, and starts asking for it if that is due.
     #[inline]
-    pub(super) fn reach(&mut self, now: Instant, address: IpAddr, is_datagram: bool) -> Reach {
+    pub(super) fn reach(&mut self, now: Instant, address: Gid, is_datagram: bool) -> Reach {
         let row = match self.find(now, address) {
             Some(row) => row,
             // A cache with no room has a round under way, whose end makes some.
@@ -181,7 +175,7 @@ impl Neighbours {
 
     /// Moves one round on, if one is due. Returns the address to ask for, unless the round is over.
     #[cold]
-    pub(super) fn step(&mut self, now: Instant) -> Option<IpAddr> {
+    pub(super) fn step(&mut self, now: Instant) -> Option<Gid> {
         let row = self.rows.iter_mut().flatten().find(|row| row.asked.is_some() && row.due <= now);
         let question = row.and_then(|row| {
             let Some(asked) = row.asked.take().filter(|&asked| asked < QUESTIONS) else {

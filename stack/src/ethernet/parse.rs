@@ -1,17 +1,16 @@
 //! Takes a frame apart, as far as its IP payload.
 
-use core::net::{IpAddr, Ipv4Addr};
-
-use zerocopy::IntoBytes;
+use core::net::{Ipv4Addr, Ipv6Addr};
 
 use super::{Config, DropReason, Mac};
-use crate::wire::ethernet::{Checksum, Ipv4, Ipv6, MacHeader, Udp, VlanTag, ether_type, protocol};
-use crate::wire::roce::{Envelope, UDP_PORT};
+use crate::roce;
+use crate::wire::ethernet::{Ipv4, Ipv6, MacHeader, Udp, VlanTag, ether_type, protocol};
+use crate::wire::roce::{Gid, Label, UDP_PORT};
 use crate::wire::take;
 
 /// A frame on the interface's VLAN, for its MAC or for a group.
 pub(super) struct Frame<'f> {
-    pub(super) source: Mac,
+    pub(super) source: &'f Mac,
     pub(super) is_for_group: bool,
     pub(super) priority: u8,
     pub(super) ether_type: u16,
@@ -41,28 +40,41 @@ impl<'f> Frame<'f> {
             return Err(DropReason::BadSource);
         }
         let [.., priority] = (control >> VlanTag::PRIORITY_SHIFT).to_be_bytes();
-        Ok(Self { source: header.source, is_for_group, priority, ether_type, payload })
+        Ok(Self { source: &header.source, is_for_group, priority, ether_type, payload })
     }
 }
 
 /// A whole IP packet with a plain header.
 pub(super) struct Ip<'f> {
-    pub(super) envelope: Envelope,
+    pub(super) label: Label,
     pub(super) protocol: u8,
     pub(super) payload: &'f [u8],
 }
 
 impl<'f> Ip<'f> {
+    /// The UDP or ICMP packet in `frame`, or `None` if it holds ARP.
+    #[inline]
+    pub(super) fn parse(frame: &Frame<'f>, own: &roce::Config) -> Result<Option<Self>, DropReason> {
+        let (ip, icmp) = match frame.ether_type {
+            ether_type::IPV4 => (Self::parse_v4(frame.payload, own.ipv4)?, protocol::ICMP),
+            ether_type::IPV6 => (Self::parse_v6(frame.payload, &own.ipv6)?, protocol::ICMPV6),
+            ether_type::ARP => return Ok(None),
+            _ => return Err(DropReason::OtherProtocol),
+        };
+        let is_known = ip.protocol == protocol::UDP || ip.protocol == icmp;
+        if is_known { Ok(Some(ip)) } else { Err(DropReason::OtherProtocol) }
+    }
+
     /// Parses a packet that is for `own`.
     #[inline]
-    pub(super) fn parse_v4(mut bytes: &'f [u8], own: Option<Ipv4Addr>) -> Result<Self, DropReason> {
+    fn parse_v4(mut bytes: &'f [u8], own: Option<Ipv4Addr>) -> Result<Self, DropReason> {
         let header = take::<Ipv4>(&mut bytes)?;
         match header.shape {
             Ipv4::WITHOUT_OPTIONS => {}
             0x46..=0x4F => return Err(DropReason::IpOptions),
             _ => return Err(DropReason::Malformed),
         }
-        if Checksum::default().add(header.as_bytes()).finish() != 0 {
+        if header.sum() != 0 {
             return Err(DropReason::BadChecksum);
         }
         if Some(header.destination.into()) != own {
@@ -73,30 +85,35 @@ impl<'f> Ip<'f> {
         }
         let len = usize::from(header.total_len.get()).checked_sub(size_of::<Ipv4>());
         let payload = len.and_then(|len| bytes.get(..len)).ok_or(DropReason::Malformed)?;
-        let mut envelope = Envelope::new(header.source.into(), header.destination.into(), 0);
-        (envelope.traffic_class, envelope.hop_limit) = (header.traffic_class, header.hop_limit);
-        envelope.ip_id = header.id.get();
-        envelope.dont_fragment = header.fragment.get() & Ipv4::DONT_FRAGMENT != 0;
-        Ok(Self { envelope, protocol: header.protocol, payload })
+        let mut label =
+            Label::new(Gid::from_ipv4(header.source), Gid::from_ipv4(header.destination), 0);
+        (label.traffic_class, label.hop_limit) = (header.traffic_class, header.hop_limit);
+        label.ip_id = header.id.get();
+        label.dont_fragment = header.fragment.get() & Ipv4::DONT_FRAGMENT != 0;
+        Ok(Self { label, protocol: header.protocol, payload })
     }
 
     /// Parses a packet that is for `own` or for a group.
     #[inline]
-    pub(super) fn parse_v6(mut bytes: &'f [u8], own: Option<IpAddr>) -> Result<Self, DropReason> {
+    fn parse_v6(mut bytes: &'f [u8], own: &Option<Ipv6Addr>) -> Result<Self, DropReason> {
         let header = take::<Ipv6>(&mut bytes)?;
         let [_, _, version, traffic_class] = (header.flow.get() >> 20).to_be_bytes();
         let payload = bytes.get(..header.payload_len.get().into()).filter(|_| version == 6);
         let payload = payload.ok_or(DropReason::Malformed)?;
-        let mut envelope = Envelope::new(header.source.into(), header.destination.into(), 0);
-        if own.is_none_or(|own| own != envelope.destination && !envelope.destination.is_multicast())
-        {
+        let mut label =
+            Label::new(Gid::from_octets(&header.source), Gid::from_octets(&header.destination), 0);
+        if own.is_none_or(|own| label.destination != own.into() && header.destination[0] != 0xFF) {
             return Err(DropReason::OtherAddress);
         }
-        (envelope.traffic_class, envelope.hop_limit) = (traffic_class, header.hop_limit);
+        // From here on it could not be told from an IPv4 host.
+        if label.source.is_ipv4() {
+            return Err(DropReason::BadSource);
+        }
+        (label.traffic_class, label.hop_limit) = (traffic_class, header.hop_limit);
         match header.protocol {
             protocol::IPV6_FRAGMENT => Err(DropReason::Fragment),
             next if protocol::IPV6_EXTENSIONS.contains(&next) => Err(DropReason::ExtensionHeader),
-            protocol => Ok(Self { envelope, protocol, payload }),
+            protocol => Ok(Self { label, protocol, payload }),
         }
     }
 
@@ -110,29 +127,25 @@ impl<'f> Ip<'f> {
         if usize::from(header.len.get()) != self.payload.len().wrapping_add(size_of::<Udp>()) {
             return Err(DropReason::Malformed);
         }
-        self.envelope.source_port = header.source_port.get();
+        self.label.source_port = header.source_port.get();
         Ok(())
     }
 
     /// Refuses a packet that is not from one host to one host.
     #[inline]
     pub(super) fn check_unicast(&self, frame: &Frame<'_>) -> Result<(), DropReason> {
-        if frame.is_for_group || self.envelope.destination.is_multicast() {
+        if frame.is_for_group || self.label.destination.is_multicast() {
             return Err(DropReason::OtherAddress);
         }
-        if is_host(self.envelope.source) { Ok(()) } else { Err(DropReason::BadSource) }
+        if is_host(self.label.source) { Ok(()) } else { Err(DropReason::BadSource) }
     }
 }
 
 /// Whether `address` can be that of one host on a network.
 #[inline]
-pub(super) fn is_host(address: IpAddr) -> bool {
-    match address {
-        IpAddr::V4(address) => matches!(address.octets(), [1..=223 | 240..=254, ..]),
-        IpAddr::V6(address) => {
-            !address.is_multicast()
-                && !address.is_unspecified()
-                && address.to_ipv4_mapped().is_none()
-        }
+pub(super) fn is_host(address: Gid) -> bool {
+    match address.ipv4() {
+        Some(octets) => matches!(octets, [1..=223 | 240..=254, ..]),
+        None => !address.is_multicast() && !address.is_unspecified(),
     }
 }

@@ -3,7 +3,7 @@
 use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use core::time::Duration;
 
-use crate::wire::roce::{Crc32, MAX_OVERHEAD, portable_crc32};
+use crate::wire::roce::{Crc32, Gid, MAX_OVERHEAD, portable_crc32};
 use crate::{Error, Mtu};
 
 /// An engine's addresses, and the properties of its link.
@@ -62,17 +62,17 @@ impl Config {
 
     /// The engine's address in the family of `other`.
     #[inline]
-    pub(crate) fn address_like(&self, other: IpAddr) -> Option<IpAddr> {
-        match other {
-            IpAddr::V4(_) => self.ipv4.map(IpAddr::V4),
-            IpAddr::V6(_) => self.ipv6.map(IpAddr::V6),
-        }
+    pub(crate) fn address_like(&self, other: Gid) -> Option<Gid> {
+        if other.is_ipv4() { self.ipv4.map(Gid::from) } else { self.ipv6.map(Gid::from) }
     }
 
-    /// Checks that packets can be sent to `peer`, and returns it with IPv4 unmapped.
-    pub(super) fn check_peer(&self, peer: IpAddr) -> Result<IpAddr, Error> {
-        let peer = peer.to_canonical();
-        if peer.is_unspecified() || peer.is_multicast() || peer == Ipv4Addr::BROADCAST {
+    /// Checks that packets can be sent to `peer`.
+    pub(super) fn check_peer(&self, peer: impl Into<Gid>) -> Result<Gid, Error> {
+        self.check_gid(peer.into())
+    }
+
+    fn check_gid(&self, peer: Gid) -> Result<Gid, Error> {
+        if peer.is_unspecified() || peer.is_multicast() || peer == Ipv4Addr::BROADCAST.into() {
             return Err(Error::BadPeerAddress);
         }
         self.address_like(peer).map(|_| peer).ok_or(Error::NoLocalAddress)

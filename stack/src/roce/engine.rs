@@ -11,7 +11,7 @@ use super::{Config, Counters, DropReason, Integrity, Outgoing, Tables};
 use crate::log::debug;
 use crate::soft::{Device, Schedule};
 use crate::storage::Storage;
-use crate::wire::roce::Envelope;
+use crate::wire::roce::{Envelope, Label};
 use crate::{Error, Instant, Nic, Qpn};
 
 /// A RoCEv2 device in software, with its tables in `S`. Wrap it in a [`Nic`].
@@ -60,6 +60,25 @@ impl<S: Storage, R: Rng> Engine<S, R> {
     /// What it has done, and dropped.
     pub const fn counters(&self) -> &Counters {
         &self.transports.counters
+    }
+
+    #[inline]
+    pub(crate) fn ingest(
+        &mut self,
+        now: Instant,
+        label: &Label,
+        integrity: Integrity,
+        packet: &[u8],
+    ) -> Result<(), DropReason> {
+        bump(&mut self.transports.counters.received);
+        let result = match &Verified::new(self.config(), label, integrity, packet) {
+            Ok(packet) => self.receive(now, packet),
+            Err(reason) => Err(*reason),
+        };
+        result.inspect_err(|&reason| {
+            debug!("dropped a packet from {:?}: {:?}", label.source.ip(), reason);
+            self.transports.counters.count_drop(reason);
+        })
     }
 
     fn receive(&mut self, now: Instant, packet: &Verified<'_>) -> Result<(), DropReason> {
@@ -123,14 +142,7 @@ impl<S: Storage, R: Rng> Nic<Engine<S, R>> {
         integrity: Integrity,
         packet: &[u8],
     ) -> Result<(), DropReason> {
-        let engine = &mut self.0;
-        bump(&mut engine.transports.counters.received);
-        let result = Verified::new(engine.config(), envelope, integrity, packet)
-            .and_then(|packet| engine.receive(now, &packet));
-        result.inspect_err(|&reason| {
-            debug!("dropped a packet from {:?}: {:?}", envelope.source, reason);
-            engine.transports.counters.count_drop(reason);
-        })
+        self.0.ingest(now, &envelope.into(), integrity, packet)
     }
 
     /// Runs the timers, then builds the next packet at the front of `buffer`, if there is one.
@@ -150,7 +162,9 @@ impl<S: Storage, R: Rng> Nic<Engine<S, R>> {
         let mut draft = Draft::new(buffer);
         let Some(route) = engine.write_next(now, &mut draft) else { return Ok(None) };
         bump(&mut engine.transports.counters.sent);
-        Ok(draft.address(engine.config(), &route))
+        Ok(draft
+            .address(engine.config(), &route)
+            .map(|packet| Outgoing::new(packet, engine.config())))
     }
 
     /// When [`transmit`](Self::transmit) must next be called if nothing else happens first.

@@ -1,10 +1,9 @@
 //! The checks that every packet passes before a queue pair or the CM sees it.
 
-use core::net::IpAddr;
 use core::ops::Deref;
 
 use super::{Config, DropReason};
-use crate::wire::roce::{Bth, Envelope, ICRC_LEN, Packet};
+use crate::wire::roce::{Bth, Gid, ICRC_LEN, Label, Packet};
 
 /// How much of the ICRC the engine is to check.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,7 +12,8 @@ use crate::wire::roce::{Bth, Envelope, ICRC_LEN, Packet};
 pub enum Integrity {
     /// All of it. The envelope must be exactly what was on the wire.
     Check,
-    /// All of it but the IPv4 ID, which a UDP socket cannot see: see [`Envelope::solve_ip_id`].
+    /// All of it but the IPv4 ID, which a UDP socket cannot see: see
+    /// [`Envelope::solve_ip_id`](crate::wire::roce::Envelope::solve_ip_id).
     AnyIpId,
     /// None: the link's hardware has found it right.
     Offloaded,
@@ -22,7 +22,7 @@ pub enum Integrity {
 /// A well-formed packet for this host, with a good ICRC. Only [`Verified::new`] makes one.
 pub(super) struct Verified<'a> {
     packet: Packet<'a>,
-    pub(super) source: IpAddr,
+    pub(super) source: Gid,
     #[cfg(feature = "congestion")]
     pub(super) traffic_class: u8,
 }
@@ -31,19 +31,19 @@ impl<'a> Verified<'a> {
     #[inline]
     pub(super) fn new(
         config: &Config,
-        envelope: &Envelope,
+        label: &Label,
         integrity: Integrity,
         bytes: &'a [u8],
     ) -> Result<Self, DropReason> {
-        if config.address_like(envelope.source) != Some(envelope.destination) {
+        if config.address_like(label.source) != Some(label.destination) {
             return Err(DropReason::WrongDestination);
         }
         if bytes.len() < size_of::<Bth>().wrapping_add(ICRC_LEN) {
             return Err(DropReason::Malformed);
         }
         let intact = match integrity {
-            Integrity::Check => envelope.verify(bytes, config.crc32),
-            Integrity::AnyIpId => envelope.solve_ip_id(bytes, config.crc32).is_some(),
+            Integrity::Check => label.verify(bytes, config.crc32),
+            Integrity::AnyIpId => label.solve_ip_id(bytes, config.crc32).is_some(),
             Integrity::Offloaded => true,
         };
         if !intact {
@@ -55,9 +55,9 @@ impl<'a> Verified<'a> {
         }
         Ok(Self {
             packet,
-            source: envelope.source,
+            source: label.source,
             #[cfg(feature = "congestion")]
-            traffic_class: envelope.traffic_class,
+            traffic_class: label.traffic_class,
         })
     }
 }

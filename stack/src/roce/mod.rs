@@ -44,7 +44,7 @@ pub mod congestion;
 pub(crate) mod counters;
 mod engine;
 mod incoming;
-mod outgoing;
+pub(crate) mod outgoing;
 mod placement;
 mod qp;
 mod replies;

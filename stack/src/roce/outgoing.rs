@@ -1,10 +1,8 @@
 //! Packets on their way to the link.
 
-use core::net::IpAddr;
-
 use super::Config;
 use crate::backend::{Job, Op};
-use crate::wire::roce::{Crc32, Emitted, Envelope, Header, Operation, Position, Reth};
+use crate::wire::roce::{Crc32, Emitted, Envelope, Gid, Header, Label, Operation, Position, Reth};
 use crate::{Marking, Mtu, Qpn, Remote};
 
 /// A packet at the front of the buffer given to [`transmit`](crate::Nic::transmit), lacking only its ICRC.
@@ -22,6 +20,14 @@ pub struct Outgoing<'a> {
 }
 
 impl<'a> Outgoing<'a> {
+    #[inline]
+    pub(super) fn new(
+        Addressed { label, service_level, packet }: Addressed<'a>,
+        config: &Config,
+    ) -> Self {
+        Self { envelope: label.envelope(), service_level, packet, crc32: config.crc32 }
+    }
+
     /// The bytes of UDP payload, ICRC included.
     #[inline]
     pub fn size(&self) -> usize {
@@ -42,10 +48,17 @@ impl<'a> Outgoing<'a> {
     }
 }
 
+/// An [`Outgoing`] for a link in this crate.
+pub(crate) struct Addressed<'a> {
+    pub(crate) label: Label,
+    pub(crate) service_level: u8,
+    pub(crate) packet: &'a mut [u8],
+}
+
 /// Where a packet goes.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Route {
-    pub(super) peer: IpAddr,
+    pub(super) peer: Gid,
     pub(super) peer_qpn: Qpn,
     pub(super) marking: Marking,
 }
@@ -86,18 +99,17 @@ impl<'a> Draft<'a> {
     }
 
     #[inline]
-    pub(super) fn address(self, config: &Config, route: &Route) -> Option<Outgoing<'a>> {
+    pub(super) fn address(self, config: &Config, route: &Route) -> Option<Addressed<'a>> {
         // Switches spread flows by this port, so each connection keeps one of its own.
         let [low, middle, high, _] = route.peer_qpn.get().to_le_bytes();
         let source_port = 0xC000 | u16::from_le_bytes([low, middle ^ high]);
-        let mut envelope = Envelope::new(config.address_like(route.peer)?, route.peer, source_port);
-        (envelope.traffic_class, envelope.hop_limit) =
+        let mut label = Label::new(config.address_like(route.peer)?, route.peer, source_port);
+        (label.traffic_class, label.hop_limit) =
             (route.marking.traffic_class, route.marking.hop_limit);
-        Some(Outgoing {
-            envelope,
+        Some(Addressed {
+            label,
             service_level: route.marking.service_level,
             packet: self.buffer.get_mut(..self.len)?,
-            crc32: config.crc32,
         })
     }
 }

@@ -63,12 +63,21 @@ pub(super) fn authorize<'q, S: Storage>(
     queues.granted(at, len, needed).ok_or(Refusal::Access)
 }
 
+/// Where a whole WRITE goes: its RETH, decoded once for all its packets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C, packed(4))]
+pub(super) struct Target {
+    address: u64,
+    rkey: Rkey,
+    len: u32,
+}
+
 /// The message that is arriving.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Arriving {
     Nothing,
     Send { placed: u32 },
-    Write { target: Reth, placed: u32 },
+    Write { target: Target, placed: u32 },
 }
 
 impl Arriving {
@@ -82,36 +91,29 @@ impl Arriving {
         queues: &mut Queues<'_, S>,
     ) -> Result<bool, Refusal> {
         let len = u32::try_from(packet.payload.len()).map_err(|_| Refusal::Invalid)?;
-        *self = match (packet.header.operation, *self) {
-            (Operation::Send { position, extra }, Self::Nothing) if position.starts() => {
-                check_len(position, len, mtu)?;
-                send(packet, 0..len, position.ends().then_some(extra), queues)?
+        let span = |position, placed: u32| {
+            check_len(position, len, mtu).map(|()| placed..placed.saturating_add(len))
+        };
+        *self = match packet.header.operation {
+            Operation::Send { position, extra } => {
+                let placed = match *self {
+                    Self::Nothing if position.starts() => 0,
+                    Self::Send { placed } if !position.starts() => placed,
+                    _ => return Err(Refusal::Invalid),
+                };
+                send(packet, span(position, placed)?, position.ends().then_some(extra), queues)?
             }
-            (Operation::Send { position, extra }, Self::Send { placed }) if !position.starts() => {
-                check_len(position, len, mtu)?;
-                send(
-                    packet,
-                    placed..placed.saturating_add(len),
-                    position.ends().then_some(extra),
-                    queues,
-                )?
-            }
-            (Operation::Write { target: Some(target), ends, immediate }, Self::Nothing) => {
-                check_len(Position::new(true, ends), len, mtu)?;
-                write(packet, target, 0..len, (ends, immediate), queues)?
-            }
-            (
-                Operation::Write { target: None, ends, immediate },
-                Self::Write { target, placed },
-            ) => {
-                check_len(Position::new(false, ends), len, mtu)?;
-                write(
-                    packet,
-                    target,
-                    placed..placed.saturating_add(len),
-                    (ends, immediate),
-                    queues,
-                )?
+            Operation::Write { target: ref reth, ends, immediate } => {
+                let (target, placed) = match (reth, &*self) {
+                    (Some(reth), Self::Nothing) => {
+                        let Remote { address, rkey } = remote(reth);
+                        (Target { address, rkey, len: reth.len.get() }, 0)
+                    }
+                    (None, &Self::Write { target, placed }) => (target, placed),
+                    _ => return Err(Refusal::Invalid),
+                };
+                let span = span(Position::new(reth.is_some(), ends), placed)?;
+                write(packet, target, span, (ends, immediate), queues)?
             }
             _ => return Err(Refusal::Invalid),
         };
@@ -173,19 +175,19 @@ fn send<S: Storage>(
 #[inline]
 fn write<S: Storage>(
     packet: &Verified<'_>,
-    target: Reth,
+    target: Target,
     span: core::ops::Range<u32>,
     (ends, immediate): (bool, Option<u32>),
     queues: &mut Queues<'_, S>,
 ) -> Result<Arriving, Refusal> {
-    let total = target.len.get();
+    let total = target.len;
     require(if ends { span.end == total } else { span.end < total }, Refusal::Invalid)?;
     if immediate.is_some() {
         queues.claim_receive().ok_or(Refusal::NoReceive)?;
     }
     let rest = authorize(
         queues,
-        remote(&target).plus(span.start.into()),
+        Remote { address: target.address, rkey: target.rkey }.plus(span.start.into()),
         total.wrapping_sub(span.start),
         Access::WRITE,
     )?;

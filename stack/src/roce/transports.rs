@@ -72,12 +72,12 @@ pub(super) struct Open<'a, S: Storage> {
 /// Moves the schedule on, once the current queue pair has `sent` a packet or nothing.
 #[inline]
 pub(super) fn end_turn<S: Storage>(
-    sent: Option<(Route, bool)>,
+    sent: Option<&(Route, bool)>,
     has_work: impl FnOnce() -> bool,
     schedule: &mut Schedule<S>,
 ) {
     match sent.filter(|_| has_work()) {
-        Some((_, turn_is_over)) if turn_is_over => schedule.rotate(),
+        Some(&(_, turn_is_over)) if turn_is_over => schedule.rotate(),
         Some(_) => {}
         None => schedule.rest(),
     }
@@ -231,7 +231,7 @@ impl<S: Storage> Transports<S> {
         let sent = super::congestion::transmit(qp, &mut cx, draft, &settings, Qp::transmit);
         #[cfg(not(feature = "congestion"))]
         let sent = qp.transmit(&mut cx, draft).map(|route| (route, true));
-        end_turn(sent, || qp.has_work(&cx.queues), schedule);
+        end_turn(sent.as_ref(), || qp.has_work(&cx.queues), schedule);
         Task::Qp(ix).plan(false, qp.deadline(&cx.queues), schedule);
         sent.map(|(route, _)| route)
     }

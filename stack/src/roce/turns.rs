@@ -3,18 +3,17 @@
 //! A sender whose peer cannot be reached yet is parked with its packet unbuilt, so nothing is lost
 //! or buffered, and the other senders go on.
 
-use core::net::IpAddr;
-
 use rand_core::Rng;
 
+use super::Engine;
 use super::counters::bump;
-use super::outgoing::Draft;
+use super::outgoing::{Addressed, Draft};
 use super::transports::Task;
-use super::{Engine, Outgoing};
 use crate::Instant;
 use crate::backend::Op;
 use crate::soft::Ix;
 use crate::storage::Storage;
+use crate::wire::roce::Gid;
 
 /// Whose turn it is.
 #[derive(Clone, Copy, Debug)]
@@ -22,11 +21,11 @@ pub(crate) enum Turn {
     /// A sender that has no packet, and only keeps its books.
     Silent,
     /// The CM, with an answer to a host that has no connection. It cannot be parked.
-    Stranger(IpAddr),
+    Stranger(Gid),
     /// A sender that has no other peer.
-    Connected(IpAddr),
+    Connected(Gid),
     /// A UD queue pair, whose datagrams to other peers wait behind this one.
-    Datagram(IpAddr),
+    Datagram(Gid),
 }
 
 impl<S: Storage, R: Rng> Engine<S, R> {
@@ -50,7 +49,7 @@ impl<S: Storage, R: Rng> Engine<S, R> {
         if cfg!(feature = "unreliable")
             && let Some(Op::Datagram { to, .. }) = queues.unsent().map(|entry| &entry.job.op)
         {
-            return Some(Turn::Datagram(to.address.to_canonical()));
+            return Some(Turn::Datagram(to.address.into()));
         }
         let peer = qp.route.peer;
         (qp.may_have_work(&queues) && !peer.is_unspecified()).then_some(Turn::Connected(peer))
@@ -62,7 +61,7 @@ impl<S: Storage, R: Rng> Engine<S, R> {
         &mut self,
         now: Instant,
         buffer: &'b mut [u8],
-    ) -> Option<Outgoing<'b>> {
+    ) -> Option<Addressed<'b>> {
         let mut draft = Draft::new(buffer);
         let route = self.write_turn(now, &mut draft)?;
         bump(&mut self.transports.counters.sent);

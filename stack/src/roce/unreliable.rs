@@ -119,7 +119,7 @@ impl Ud {
         header.solicited = entry.job.solicited;
         self.send_psn = self.send_psn.plus(1);
         write(&header, Segment::new(entry.len, 0, cx.mtu), &mut cx.queues, draft)?;
-        Some(Route { peer: to.address.to_canonical(), peer_qpn: to.qpn, marking: to.marking })
+        Some(Route { peer: to.address.into(), peer_qpn: to.qpn, marking: to.marking })
     }
 
     /// Anyone may send here, so no datagram fails the queue pair.
@@ -142,7 +142,7 @@ impl Ud {
         // Only now, or a datagram that is dropped would keep a shared receive from the others.
         cx.queues.claim_receive().ok_or(DropReason::NoReceive)?;
         cx.queues.fill_receive(0, packet.payload).ok_or(DropReason::TooLong)?;
-        let sender = Sender { address: packet.source, qpn: Qpn::new(deth.source.get()) };
+        let sender = Sender { address: packet.source.ip(), qpn: Qpn::new(deth.source.get()) };
         cx.queues.finish_receive(len, Note::Datagram(sender, immediate), packet.header.solicited);
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! What is kept about a connection: a little for all its life, and more while it is being set up.
 
-use core::net::{IpAddr, SocketAddr};
+use core::net::SocketAddr;
 
 use super::state::{Signal, Stage, State};
 use crate::backend::{RtrAttributes, RtsAttributes, Service, Transition};
@@ -9,7 +9,7 @@ use crate::roce::outgoing::Route;
 use crate::roce::tables::MAX_DEPTH;
 use crate::soft::Ix;
 use crate::wire::cm::Ids;
-use crate::wire::roce::{RnrCode, TimeoutCode};
+use crate::wire::roce::{Gid, RnrCode, TimeoutCode};
 use crate::{
     CloseReason, Depths, Error, Instant, Limit, Marking, Mtu, Path, Psn, QKey, Qpn, Recovery,
     Requester, Responder, RnrDelay, Terms,
@@ -56,7 +56,7 @@ pub(in crate::roce) struct Connection {
     /// Zero until the peer has answered.
     pub(super) remote_id: u32,
     pub(super) transaction: u64,
-    pub(super) peer: IpAddr,
+    pub(super) peer: Gid,
     pub(super) peer_qpn: Qpn,
     pub(super) peer_port: u16,
     pub(super) local_port: u16,
@@ -99,8 +99,8 @@ impl Connection {
 
     /// The terms that name only its two ends.
     pub(super) fn ends(&self, config: &Config) -> Option<Terms> {
-        let local = SocketAddr::new(config.address_like(self.peer)?, self.local_port);
-        Some(Terms::new(local, SocketAddr::new(self.peer, self.peer_port)))
+        let local = SocketAddr::new(config.address_like(self.peer)?.ip(), self.local_port);
+        Some(Terms::new(local, SocketAddr::new(self.peer.ip(), self.peer_port)))
     }
 }
 
@@ -217,7 +217,8 @@ impl Handshake {
 
     /// The transitions that take the queue pair from Init to RTS.
     pub(super) fn bring_up(&self, connection: &Connection) -> [Transition; 2] {
-        let mut path = Path::new(connection.peer, connection.peer_qpn, self.receive_psn, self.mtu);
+        let mut path =
+            Path::new(connection.peer.ip(), connection.peer_qpn, self.receive_psn, self.mtu);
         path.marking = connection.marking;
         if connection.service != Service::Rc {
             return [

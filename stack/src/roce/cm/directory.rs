@@ -1,19 +1,17 @@
 //! Finding connections by their peer, and queueing them at listeners, without a scan.
 
-use core::net::IpAddr;
-
 use crate::Qpn;
 use crate::soft::{Ix, Link, List};
 use crate::storage::{Row, Storage};
-use crate::wire::roce::to_gid;
+use crate::wire::roce::Gid;
 
 /// What a connection is filed under.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Key {
     /// The peer's queue pair, from when it is known: this finds repeated and stale requests.
-    Qp(IpAddr, Qpn),
+    Qp(Gid, Qpn),
     /// The peer's address, while the connection is established.
-    Host(IpAddr),
+    Host(Gid),
 }
 
 const KINDS_OF_KEY: usize = 2;
@@ -49,10 +47,10 @@ impl Key {
             Self::Qp(address, qpn) => (address, qpn.get()),
             Self::Host(address) => (address, 0),
         };
-        let mix = |hash: u32, &word: &[u8; 4]| {
-            (hash ^ u32::from_be_bytes(word)).wrapping_mul(0x9E37_79B1).rotate_left(15)
+        let mix = |hash: u32, word: u32| {
+            (hash ^ u32::from_be(word)).wrapping_mul(0x9E37_79B1).rotate_left(15)
         };
-        to_gid(address).octets().as_chunks().0.iter().fold(qpn, mix)
+        address.words().into_iter().fold(qpn, mix)
     }
 }
 

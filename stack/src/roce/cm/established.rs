@@ -1,6 +1,6 @@
 //! What the holder of a connection can do, whichever side it is on.
 
-use core::net::{IpAddr, SocketAddr};
+use core::net::SocketAddr;
 
 use super::Cm;
 use super::connection::Connection;
@@ -10,6 +10,7 @@ use crate::backend::{Handle, Progress, Service};
 use crate::roce::transports::Transports;
 use crate::soft::Ix;
 use crate::storage::Storage;
+use crate::wire::roce::Gid;
 use crate::{CloseReason, Error, Qpn, Terms};
 
 impl<S: Storage> Cm<S> {
@@ -27,7 +28,7 @@ impl<S: Storage> Cm<S> {
     /// The connections with the peer's queue pair `qpn`, open or not.
     pub(super) fn with_peer_qp(
         &self,
-        peer: IpAddr,
+        peer: Gid,
         qpn: Qpn,
     ) -> impl Iterator<Item = (Ix, &Connection)> {
         let filed = self
@@ -40,7 +41,7 @@ impl<S: Storage> Cm<S> {
     /// Ends the connection that a peer's queue pair is still in, and says whether there was one.
     pub(super) fn supersede(
         &mut self,
-        peer: IpAddr,
+        peer: Gid,
         qpn: Qpn,
         transports: &mut Transports<S>,
     ) -> bool {
@@ -95,7 +96,7 @@ impl<S: Storage> Cm<S> {
         peer: SocketAddr,
         transports: &Transports<S>,
     ) -> Option<Ix> {
-        let address = peer.ip().to_canonical();
+        let address = peer.ip().into();
         self.directory
             .candidates(Key::Host(address))
             .filter_map(|ix| self.connections.get(ix))

@@ -1,6 +1,6 @@
 //! Service ID resolution (SIDR): one question and one answer, with no connection after them.
 
-use core::net::{IpAddr, SocketAddr};
+use core::net::SocketAddr;
 
 use rand_core::Rng;
 
@@ -12,6 +12,7 @@ use crate::roce::DropReason;
 use crate::roce::transports::Transports;
 use crate::storage::Storage;
 use crate::wire::cm::SidrRep;
+use crate::wire::roce::Gid;
 use crate::{CloseReason, Destination, Dial, Error, QKey, Qpn};
 
 impl<S: Storage> Cm<S> {
@@ -29,7 +30,7 @@ impl<S: Storage> Cm<S> {
 
     pub(super) fn take_sidr_rep(
         &mut self,
-        peer: IpAddr,
+        peer: Gid,
         rep: &SidrRep,
         transports: &mut Transports<S>,
     ) -> Result<(), DropReason> {
@@ -54,7 +55,7 @@ impl<S: Storage> Cm<S> {
             // A lookup that is still held ends on this side's account only by being answered.
             Some(CloseReason::Local) => Progress::Up(Destination {
                 marking: connection.marking,
-                ..Destination::new(connection.peer, handshake.qpn, handshake.qkey)
+                ..Destination::new(connection.peer.ip(), handshake.qpn, handshake.qkey)
             }),
             Some(reason) => Progress::Down(reason),
         };

@@ -1,6 +1,6 @@
 //! The side that listens, and accepts or rejects.
 
-use core::net::{IpAddr, Ipv6Addr, SocketAddr};
+use core::net::SocketAddr;
 
 use super::connection::{
     ACCEPT_DATA, ANSWER_DATA, Connection, Handshake, Holder, PrivateData, REJECT_DATA,
@@ -14,7 +14,7 @@ use crate::roce::{Config, DropReason};
 use crate::soft::{Ix, List};
 use crate::storage::Storage;
 use crate::wire::cm::{IpHeader, RejectReason, Req, ServiceId};
-use crate::wire::roce::{Bth, TimeoutCode};
+use crate::wire::roce::{Bth, Gid, TimeoutCode};
 use crate::{Error, Marking, Mtu, Offer, Psn, Qpn, Terms};
 
 /// A listener.
@@ -27,7 +27,7 @@ pub(in crate::roce) struct Port {
 
 /// What a REQ and a SIDR_REQ have in common.
 pub(super) struct Asking<'a> {
-    pub(super) peer: IpAddr,
+    pub(super) peer: Gid,
     pub(super) peer_qpn: Qpn,
     pub(super) remote_id: u32,
     pub(super) transaction: u64,
@@ -69,7 +69,7 @@ impl<S: Storage> Cm<S> {
         config: &Config,
         random: u32,
     ) -> Result<(Handle, SocketAddr), Error> {
-        let ip = address.ip().to_canonical();
+        let ip = Gid::from(address.ip());
         config
             .address_like(ip)
             .filter(|&own| ip == own || ip.is_unspecified())
@@ -132,7 +132,7 @@ impl<S: Storage> Cm<S> {
         require(service == asking.service, RejectReason::INVALID_TRANSPORT)?;
         let (source, destination) = asking.ip.addresses().ok_or(RejectReason::APPLICATION)?;
         require(
-            config.address_like(asking.peer) == Some(destination.to_canonical()),
+            config.address_like(asking.peer) == Some(destination.into()),
             RejectReason::APPLICATION,
         )?;
 
@@ -175,8 +175,7 @@ impl<S: Storage> Cm<S> {
     ) -> Result<(), RejectReason> {
         let (config, path) = (&transports.config, &req.path);
         // Linux answers to the path's source, not the packet's, which would let anyone aim it at a third party.
-        let [source, destination] =
-            [path.local_gid, path.remote_gid].map(|gid| Ipv6Addr::from(gid).to_canonical());
+        let [source, destination] = [&path.local_gid, &path.remote_gid].map(Gid::from_octets);
         require(
             source == asking.peer && config.address_like(source) == Some(destination),
             RejectReason::INVALID_GID,

@@ -2,8 +2,6 @@
 //!
 //! A message counts only if it comes from the connection's peer and names both of its IDs.
 
-use core::net::IpAddr;
-
 use rand_core::Rng;
 
 use super::passive::{Asking, drop_reason};
@@ -19,13 +17,13 @@ use crate::storage::Storage;
 use crate::wire::cm::{
     self, Dreq, Ids, Message, Rej, RejectReason, Rep, Req, SidrReq, SidrStatus, Subject,
 };
-use crate::wire::roce::{Operation, TimeoutCode};
+use crate::wire::roce::{Gid, Operation, TimeoutCode};
 use crate::{QKey, Qpn};
 
 /// Where a message came from.
 #[derive(Clone, Copy)]
 struct Origin {
-    peer: IpAddr,
+    peer: Gid,
     transaction: u64,
 }
 
@@ -43,12 +41,8 @@ impl<S: Storage> Cm<S> {
         if deth.qkey.get() != QKey::MANAGEMENT.0 {
             return Err(DropReason::WrongQKey);
         }
-        let peer = transports
-            .config
-            .check_peer(packet.source)
-            .ok()
-            .filter(|&peer| peer == packet.source)
-            .ok_or(DropReason::WrongSource)?;
+        let peer =
+            transports.config.check_peer(packet.source).map_err(|_| DropReason::WrongSource)?;
         let (transaction, message) = cm::parse(packet.payload)?;
         let origin = Origin { peer, transaction };
         let (ids, input) = match message {
@@ -88,7 +82,7 @@ impl<S: Storage> Cm<S> {
     }
 
     /// The connection or lookup with `peer` to which this side gave the ID `local_id`.
-    pub(super) fn named(&self, peer: IpAddr, local_id: u32) -> Option<Ix> {
+    pub(super) fn named(&self, peer: Gid, local_id: u32) -> Option<Ix> {
         let ix = self.connections.by_wire_name(local_id)?;
         self.connections
             .get(ix)
@@ -97,7 +91,7 @@ impl<S: Storage> Cm<S> {
     }
 
     /// The connection that a message with these IDs is for. The peer's is unknown until its REP.
-    fn identified(&self, peer: IpAddr, ids: Ids) -> Option<Ix> {
+    fn identified(&self, peer: Gid, ids: Ids) -> Option<Ix> {
         let ix = self.named(peer, ids.remote.get())?;
         let connection =
             self.connections.get(ix).filter(|connection| connection.service != Service::Ud)?;
@@ -209,7 +203,7 @@ impl<S: Storage> Cm<S> {
 
     fn receive_rej(
         &mut self,
-        peer: IpAddr,
+        peer: Gid,
         rej: &Rej,
         transports: &mut Transports<S>,
         random: u32,
@@ -235,7 +229,7 @@ impl<S: Storage> Cm<S> {
     }
 
     /// The request that a peer gives up on before it has learnt this side's ID. This scans the handshakes.
-    fn opening_with(&self, peer: IpAddr, remote_id: u32) -> Option<Ix> {
+    fn opening_with(&self, peer: Gid, remote_id: u32) -> Option<Ix> {
         self.handshakes.iter().map(|(_, handshake)| handshake.connection).find(|&ix| {
             self.connections.get(ix).is_some_and(|connection| {
                 let is_unanswered =

@@ -1,6 +1,6 @@
 //! Building the CM's messages.
 
-use core::net::{IpAddr, SocketAddr};
+use core::net::SocketAddr;
 
 use super::connection::{Connection, Handshake};
 use super::state::Signal;
@@ -16,7 +16,7 @@ use crate::wire::cm::{
     self, Drep, Dreq, Ids, IpHeader, Mra, Rej, RejectReason, Rep, Req, Rtu, ServiceId, SidrRep,
     SidrReq, SidrStatus, Subject,
 };
-use crate::wire::roce::{self, Bth, Deth, Header, Operation, TimeoutCode, to_gid};
+use crate::wire::roce::{self, Bth, Deth, Gid, Header, Operation, TimeoutCode};
 use crate::{Instant, Marking, Psn, QKey, Qpn};
 
 /// A message that needs nothing but IDs to be built.
@@ -30,7 +30,7 @@ pub(super) enum Brief {
 /// An answer to a peer that has no connection here.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Stranger {
-    pub(super) peer: IpAddr,
+    pub(super) peer: Gid,
     pub(super) transaction: u64,
     pub(super) ids: Ids,
     pub(super) brief: Brief,
@@ -93,13 +93,13 @@ impl<S: Storage> Cm<S> {
 
     /// Who the next answer to a stranger is for.
     #[cfg(feature = "ethernet")]
-    pub(in crate::roce) fn next_stranger(&self) -> Option<IpAddr> {
+    pub(in crate::roce) fn next_stranger(&self) -> Option<Gid> {
         self.strangers.front().map(|stranger| stranger.peer)
     }
 
     /// Who connection `ix` owes a message.
     #[cfg(feature = "ethernet")]
-    pub(in crate::roce) fn next_peer(&self, ix: Ix) -> Option<IpAddr> {
+    pub(in crate::roce) fn next_peer(&self, ix: Ix) -> Option<Gid> {
         self.connections.get(ix).and_then(|connection| connection.owed.and(Some(connection.peer)))
     }
 
@@ -198,8 +198,8 @@ impl Sender<'_> {
     /// What a request asks for, and its addresses.
     fn addressing(&self) -> Option<(ServiceId, IpHeader)> {
         let Connection { service, peer, peer_port, local_port, .. } = *self.connection;
-        let source = SocketAddr::new(self.config.address_like(peer)?, local_port);
-        Some((ServiceId::new(port_space(service), peer_port), IpHeader::new(source, peer)))
+        let source = SocketAddr::new(self.config.address_like(peer)?.ip(), local_port);
+        Some((ServiceId::new(port_space(service), peer_port), IpHeader::new(source, peer.ip())))
     }
 
     fn sidr_req(&self, handshake: &Handshake, req: &mut SidrReq) -> Option<()> {
@@ -233,8 +233,8 @@ impl Sender<'_> {
 
         let path = &mut req.path;
         (path.local_lid, path.remote_lid) = (PERMISSIVE_LID.into(), PERMISSIVE_LID.into());
-        path.local_gid = to_gid(self.config.address_like(connection.peer)?).octets();
-        path.remote_gid = to_gid(connection.peer).octets();
+        path.local_gid = self.config.address_like(connection.peer)?.octets();
+        path.remote_gid = connection.peer.octets();
         (path.traffic_class, path.hop_limit) =
             (connection.marking.traffic_class, connection.marking.hop_limit);
         path.service_level.set(connection.marking.service_level);

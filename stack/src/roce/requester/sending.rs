@@ -142,6 +142,7 @@ impl Requester {
     /// True of four to eight PSNs in every window, which keeps it open through a long message.
     #[inline]
     fn is_milestone(&self, psn: Psn) -> bool {
-        psn.get().trailing_zeros().saturating_add(2) >= self.window.checked_ilog2().unwrap_or(0)
+        let up_to_lowest_one = psn.get() ^ psn.get().wrapping_sub(1);
+        up_to_lowest_one >= u32::from(self.window / 4)
     }
 }

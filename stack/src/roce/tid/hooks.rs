@@ -147,7 +147,7 @@ impl<S: Storage> Transports<S> {
             write(qp, cx, draft).map(|route| (route, true))
         });
         let (sent, has_work) = turn.unwrap_or_default();
-        end_turn(sent, || has_work, &mut self.schedule);
+        end_turn(sent.as_ref(), || has_work, &mut self.schedule);
         self.serve_tid_waiters();
         sent.map(|(route, _)| route)
     }

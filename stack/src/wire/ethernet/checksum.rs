@@ -6,14 +6,14 @@ pub(crate) struct Checksum(u32);
 
 impl Checksum {
     /// Adds at most 64 KiB.
-    #[inline]
     pub(crate) fn add(self, bytes: &[u8]) -> Self {
         let (words, odd) = bytes.as_chunks();
-        let mut sum = self.0.wrapping_add(odd.first().map_or(0, |&byte| u32::from(byte) << 8));
-        for &word in words {
-            sum = sum.wrapping_add(u16::from_be_bytes(word).into());
-        }
-        Self(sum)
+        words.iter().copied().fold(self, Self::word).word([odd.first().copied().unwrap_or(0), 0])
+    }
+
+    #[inline]
+    pub(crate) const fn word(self, bytes: [u8; 2]) -> Self {
+        Self(self.0.wrapping_add(u16::from_be_bytes(bytes) as u32))
     }
 
     /// What goes in the checksum field; or zero, if the sum covered a field that was right.

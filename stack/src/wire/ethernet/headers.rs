@@ -2,7 +2,7 @@
 
 use zerocopy::network_endian::{U16, U32};
 
-use super::Mac;
+use super::{Checksum, Mac};
 use crate::wire::header;
 
 pub(crate) mod ether_type {
@@ -85,6 +85,24 @@ impl Ipv4 {
     pub(crate) const DONT_FRAGMENT: u16 = 0x4000;
     /// "More fragments", and the offset.
     pub(crate) const FRAGMENTED: u16 = 0x3FFF;
+
+    /// What goes in the checksum field while that is zero; or zero, if it is right.
+    #[inline]
+    pub(crate) fn sum(&self) -> u16 {
+        let ([a, b, c, d], [e, f, g, h]) = (self.source, self.destination);
+        Checksum::default()
+            .word([self.shape, self.traffic_class])
+            .word(self.total_len.to_bytes())
+            .word(self.id.to_bytes())
+            .word(self.fragment.to_bytes())
+            .word([self.hop_limit, self.protocol])
+            .word(self.checksum.to_bytes())
+            .word([a, b])
+            .word([c, d])
+            .word([e, f])
+            .word([g, h])
+            .finish()
+    }
 }
 
 header! {

@@ -24,6 +24,14 @@ impl Mac {
         !self.is_group() && !matches!(self.0, [0, 0, 0, 0, 0, 0])
     }
 
+    /// A copy that is made in registers. On a core without unaligned access, a plain one is a call
+    /// to `memcpy`, at three times the cost.
+    #[inline]
+    pub(crate) const fn copied(&self) -> Self {
+        let [a, b, c, d, e, f] = self.0;
+        Self([a, b, c, d, e, f])
+    }
+
     #[inline]
     pub(crate) const fn is_group(self) -> bool {
         self.0[0] & 1 != 0

@@ -1,10 +1,10 @@
 //! The invariant CRC, which covers the IP and UDP headers as well as the packet.
 
-use core::net::{IpAddr, Ipv6Addr};
+use core::net::IpAddr;
 
 use zerocopy::IntoBytes;
 
-use super::{Bth, ICRC_LEN, UDP_PORT};
+use super::{Bth, Gid, ICRC_LEN, UDP_PORT};
 
 /// Continues a CRC-32 (the Ethernet and zlib one) over more bytes, as zlib's `crc32` does.
 ///
@@ -64,15 +64,13 @@ impl Envelope {
     /// Bytes too few or too many to be a packet are left as they are.
     #[inline]
     pub fn seal(&self, packet: &mut [u8], crc32: Crc32) {
-        if let (Some(icrc), Some(place)) = (self.icrc(packet, crc32), packet.last_chunk_mut()) {
-            *place = icrc.to_le_bytes();
-        }
+        Label::from(self).seal(packet, crc32);
     }
 
     /// Whether `packet`, a whole UDP payload, ends in the right ICRC.
     #[inline]
     pub fn verify(&self, packet: &[u8], crc32: Crc32) -> bool {
-        self.mismatch(packet, crc32) == Some(0)
+        Label::from(self).verify(packet, crc32)
     }
 
     /// The IPv4 ID with which the ICRC of `packet` is right, if there is one.
@@ -82,6 +80,76 @@ impl Envelope {
     /// Over IPv6 it is the full check.
     #[inline]
     pub fn solve_ip_id(&self, packet: &[u8], crc32: Crc32) -> Option<u16> {
+        Label::from(self).solve_ip_id(packet, crc32)
+    }
+}
+
+/// An [`Envelope`] as the engine keeps it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Label {
+    pub(crate) source: Gid,
+    pub(crate) destination: Gid,
+    pub(crate) source_port: u16,
+    pub(crate) ip_id: u16,
+    pub(crate) dont_fragment: bool,
+    pub(crate) traffic_class: u8,
+    pub(crate) hop_limit: u8,
+}
+
+impl From<&Envelope> for Label {
+    #[inline]
+    fn from(envelope: &Envelope) -> Self {
+        let Envelope { source_port, ip_id, dont_fragment, traffic_class, hop_limit, .. } =
+            *envelope;
+        let (source, destination) = (envelope.source.into(), envelope.destination.into());
+        Self { source, destination, source_port, ip_id, dont_fragment, traffic_class, hop_limit }
+    }
+}
+
+impl Label {
+    /// Like [`Envelope::new`].
+    #[inline]
+    pub(crate) const fn new(source: Gid, destination: Gid, source_port: u16) -> Self {
+        Self {
+            source,
+            destination,
+            source_port,
+            ip_id: 0,
+            dont_fragment: true,
+            traffic_class: 0,
+            hop_limit: Envelope::DEFAULT_HOP_LIMIT,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn envelope(&self) -> Envelope {
+        let Self { source_port, ip_id, dont_fragment, traffic_class, hop_limit, .. } = *self;
+        let (source, destination) = (self.source.ip(), self.destination.ip());
+        Envelope {
+            source,
+            destination,
+            source_port,
+            ip_id,
+            dont_fragment,
+            traffic_class,
+            hop_limit,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn seal(&self, packet: &mut [u8], crc32: Crc32) {
+        if let (Some(icrc), Some(place)) = (self.icrc(packet, crc32), packet.last_chunk_mut()) {
+            *place = icrc.to_le_bytes();
+        }
+    }
+
+    #[inline]
+    pub(crate) fn verify(&self, packet: &[u8], crc32: Crc32) -> bool {
+        self.mismatch(packet, crc32) == Some(0)
+    }
+
+    #[inline]
+    pub(crate) fn solve_ip_id(&self, packet: &[u8], crc32: Crc32) -> Option<u16> {
         /// From the start of the ID to the end of the UDP header.
         const ID_TO_PACKET: usize = 16 + UDP_LEN as usize;
 
@@ -110,66 +178,24 @@ impl Envelope {
         let (bth, rest) = body.split_first_chunk::<BTH_LEN>()?;
 
         // Whatever a router may change counts as all ones, as do eight bytes in front.
-        let [port, destination_port, len] =
-            [self.source_port, UDP_PORT, udp_len].map(u16::to_be_bytes);
-        let mut tail = Tail { udp: [port, destination_port, len, [0xFF; 2]], bth: *bth };
-        tail.bth[4] = 0xFF;
-        let front = match (self.source, self.destination) {
-            (IpAddr::V4(source), IpAddr::V4(destination)) => {
-                let [len_high, len_low] = udp_len.checked_add(IPV4_LEN)?.to_be_bytes();
-                let [id_high, id_low] = self.ip_id.to_be_bytes();
-                let flags = if self.dont_fragment { 0x40 } else { 0 };
-                let ip = [
-                    [0x45, 0xFF, len_high, len_low],
-                    [id_high, id_low, flags, 0],
-                    [0xFF, 17, 0xFF, 0xFF],
-                    source.octets(),
-                    destination.octets(),
-                ];
-                crc32(0, Front { ones: [0xFF; 8], ip, tail }.as_bytes())
-            }
-            (source, destination) => {
-                let [len_high, len_low] = len;
-                let ip = Ipv6Header {
-                    fixed: [0x6F, 0xFF, 0xFF, 0xFF, len_high, len_low, 17, 0xFF],
-                    addresses: [source, destination].map(|address| to_gid(address).octets()),
-                };
-                crc32(0, Front { ones: [0xFF; 8], ip, tail }.as_bytes())
-            }
+        let halves = |high: u16, low: u16| (u32::from(high) << 16 | u32::from(low)).to_be();
+        let [opcode, qpn, psn]: [u32; 3] = zerocopy::transmute!(*bth);
+        let qpn = qpn | halves(0xFF00, 0);
+        let (ports, len) = (halves(self.source_port, UDP_PORT), halves(udp_len, 0xFFFF));
+        let ([a, b, c, d], [e, f, g, h]) = (self.source.words(), self.destination.words());
+        let front = if self.source.is_ipv4() && self.destination.is_ipv4() {
+            let start = halves(0x45FF, udp_len.checked_add(IPV4_LEN)?);
+            let id = halves(self.ip_id, if self.dont_fragment { 0x4000 } else { 0 });
+            let protocol = halves(0xFF11, 0xFFFF);
+            crc32(0, [!0, !0, start, id, protocol, d, h, ports, len, opcode, qpn, psn].as_bytes())
+        } else {
+            let (start, protocol) = (halves(0x6FFF, 0xFFFF), halves(udp_len, 0x11FF));
+            let words =
+                [!0, !0, start, protocol, a, b, c, d, e, f, g, h, ports, len, opcode, qpn, psn];
+            crc32(0, words.as_bytes())
         };
         Some(crc32(front, rest))
     }
-}
-
-/// The 16-byte form of an address: IPv4 becomes `::ffff:a.b.c.d`.
-pub(crate) const fn to_gid(address: IpAddr) -> Ipv6Addr {
-    match address {
-        IpAddr::V4(address) => address.to_ipv6_mapped(),
-        IpAddr::V6(address) => address,
-    }
-}
-
-/// The masked headers, side by side so that one call covers them.
-#[derive(IntoBytes, zerocopy::Immutable)]
-#[repr(C, packed)]
-struct Front<Ip> {
-    ones: [u8; 8],
-    ip: Ip,
-    tail: Tail,
-}
-
-#[derive(IntoBytes, zerocopy::Immutable)]
-#[repr(C)]
-struct Ipv6Header {
-    fixed: [u8; 8],
-    addresses: [[u8; 16]; 2],
-}
-
-#[derive(IntoBytes, zerocopy::Immutable)]
-#[repr(C)]
-struct Tail {
-    udp: [[u8; 2]; 4],
-    bth: [u8; BTH_LEN],
 }
 
 // Polynomials modulo the CRC's own, reflected: the top bit is the constant term.

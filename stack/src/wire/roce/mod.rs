@@ -12,14 +12,16 @@
 //! ```
 
 mod codes;
+mod gid;
 mod headers;
 mod icrc;
 mod operation;
 mod packet;
 
 pub use codes::{Nak, RnrCode, Syndrome, TimeoutCode};
+pub(crate) use gid::Gid;
 pub use headers::{Aeth, AtomicEth, Bth, BthAck, BthCongestion, BthFlags, Deth, Reth};
-pub(crate) use icrc::to_gid;
+pub(crate) use icrc::Label;
 pub use icrc::{Crc32, Envelope, portable_crc32};
 pub use operation::{Atomic, Operation, Position, SendExtra, Service};
 pub use packet::{Emitted, Header, Packet};

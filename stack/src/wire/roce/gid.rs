@@ -1,0 +1,124 @@
+//! An IP address as the engine keeps it.
+
+use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+/// The 16-byte form of an address, in which IPv4 is `::ffff:a.b.c.d`.
+///
+/// It is held as words because an [`IpAddr`] has no alignment, and a small core would copy and
+/// compare that a byte at a time, several times for each packet.
+#[derive(Clone, Copy, Debug, Eq)]
+pub(crate) struct Gid([u32; 4]);
+
+const MAPPED: u32 = u32::from_ne_bytes([0, 0, 0xFF, 0xFF]);
+
+impl Gid {
+    #[inline]
+    pub(crate) const fn from_ipv4(octets: [u8; 4]) -> Self {
+        Self([0, 0, MAPPED, u32::from_ne_bytes(octets)])
+    }
+
+    pub(crate) const fn from_octets(octets: &[u8; 16]) -> Self {
+        Self(zerocopy::transmute!(*octets))
+    }
+
+    #[inline]
+    pub(crate) const fn octets(self) -> [u8; 16] {
+        zerocopy::transmute!(self.0)
+    }
+
+    /// Its bytes four at a time, each word laid out in memory as on the wire.
+    #[inline]
+    pub(crate) const fn words(self) -> [u32; 4] {
+        self.0
+    }
+
+    #[inline]
+    pub(crate) const fn ipv4(self) -> Option<[u8; 4]> {
+        if let [0, 0, MAPPED, word] = self.0 { Some(word.to_ne_bytes()) } else { None }
+    }
+
+    #[inline]
+    pub(crate) const fn is_ipv4(self) -> bool {
+        self.ipv4().is_some()
+    }
+
+    #[inline]
+    pub(crate) const fn is_unspecified(self) -> bool {
+        matches!(self.0, [0, 0, 0 | MAPPED, 0])
+    }
+
+    #[inline]
+    pub(crate) const fn is_multicast(self) -> bool {
+        matches!(
+            (self.ipv4(), self.0[0].to_ne_bytes()),
+            (Some([224..=239, ..]), _) | (_, [0xFF, ..])
+        )
+    }
+
+    pub(crate) fn ip(self) -> IpAddr {
+        self.ipv4().map_or_else(|| self.octets().into(), IpAddr::from)
+    }
+}
+
+/// The derived one calls `memcmp`.
+impl PartialEq for Gid {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        let ([a, b, c, d], [e, f, g, h]) = (self.0, other.0);
+        (a ^ e) | (b ^ f) | (c ^ g) | (d ^ h) == 0
+    }
+}
+
+impl From<Ipv4Addr> for Gid {
+    #[inline]
+    fn from(address: Ipv4Addr) -> Self {
+        Self::from_ipv4(address.octets())
+    }
+}
+
+impl From<Ipv6Addr> for Gid {
+    #[inline]
+    fn from(address: Ipv6Addr) -> Self {
+        Self::from_octets(&address.octets())
+    }
+}
+
+impl From<IpAddr> for Gid {
+    fn from(address: IpAddr) -> Self {
+        match address {
+            IpAddr::V4(address) => address.into(),
+            IpAddr::V6(address) => address.into(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    /// Mostly the bytes that tell one kind of address from another.
+    fn address() -> impl Strategy<Value = IpAddr> {
+        let word = prop_oneof![
+            4 => Just([0; 4]),
+            2 => Just([0, 0, 0xFF, 0xFF]),
+            1 => Just([0xFF, 2, 0, 0]),
+            1 => any::<[u8; 4]>(),
+        ];
+        let ipv6 = [word.clone(), word.clone(), word.clone(), word.clone()]
+            .prop_map(|words| IpAddr::from(<[u8; 16]>::try_from(words.as_flattened()).unwrap()));
+        prop_oneof![word.prop_map(IpAddr::from), ipv6]
+    }
+
+    proptest! {
+        #[test]
+        fn it_agrees_with_the_canonical_address(one in address(), other in address()) {
+            let (gid, ip) = (Gid::from(one), one.to_canonical());
+            prop_assert_eq!(
+                (gid.ip(), gid.is_ipv4(), gid.is_unspecified(), gid.is_multicast()),
+                (ip, ip.is_ipv4(), ip.is_unspecified(), ip.is_multicast())
+            );
+            prop_assert_eq!(gid == other.into(), ip == other.to_canonical());
+        }
+    }
+}
