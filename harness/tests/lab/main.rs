@@ -4,6 +4,9 @@ mod capture;
 mod conformance;
 mod decode;
 mod ethernet;
+#[path = "../common/examples.rs"]
+mod examples;
+mod firmware;
 mod iwarp;
 mod lab_itself;
 mod lnet;

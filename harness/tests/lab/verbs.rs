@@ -1,10 +1,8 @@
 //! The command and the examples on a verbs device.
 
-#[path = "../common/examples.rs"]
-mod common;
-
 use serde_json::{Value, json};
 
+use crate::examples::examples;
 use crate::support::{Lab, Node, Port, Process};
 
 const KEYWAY: &str = env!("CARGO_BIN_EXE_keyway");
@@ -83,7 +81,7 @@ fn perf_runs_between_verbs_and_the_engine() {
 
 #[test]
 fn the_examples_run_between_verbs_and_the_engine() {
-    let examples = common::examples();
+    let examples = examples();
     let lab = Lab::take();
     let (engine, verbs) = ((lab.host(), "roce"), (lab.guest(), "verbs"));
     for (program, server_says, client_says) in examples {

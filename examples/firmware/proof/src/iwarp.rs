@@ -1,0 +1,86 @@
+//! The iWARP engine.
+
+use core::hint::black_box;
+use core::net::SocketAddr;
+
+use keyway::iwarp::{Ended, Ends, Engine, FixedTables, Tcp};
+use keyway::{Error, Marking};
+
+use crate::api::every_call;
+use crate::board::{Buffer, Entropy, Memory};
+
+type Iwarp = Engine<Memory, Sockets, Entropy>;
+type Nic = keyway::Nic<Iwarp>;
+type Tables = FixedTables<Buffer, 4, 16, 4>;
+
+every_call!(Iwarp);
+
+weighed! {
+    Tables::lend, Iwarp::new, Nic::wake_port, Nic::wake_stream, Nic::run, Nic::deadline,
+}
+
+proved! {
+    Tables::new, <keyway::iwarp::Tables<crate::board::Heap>>::allocate,
+    Iwarp::config, Iwarp::counters, Iwarp::tcp, Nic::tcp_mut, Nic::wake_all,
+    keyway::wire::iwarp::Startup::write as fn(_, _, _, &'static mut crate::board::Callback),
+    keyway::wire::iwarp::Framer::write as fn(_, _, _, &'static mut crate::board::Callback),
+    keyway::wire::iwarp::Framer::start::<crate::board::Callback>,
+    <keyway::wire::iwarp::Fpdu<'static, crate::board::Callback>>::put,
+    <keyway::wire::iwarp::Fpdu<'static, crate::board::Callback>>::finish,
+}
+
+/// Stands in for a TCP, which may return anything.
+struct Sockets;
+
+impl Tcp for Sockets {
+    fn listen(&mut self, port: usize, address: SocketAddr) -> Result<SocketAddr, Error> {
+        black_box((port, Ok(address))).1
+    }
+
+    fn unlisten(&mut self, port: usize) {
+        black_box(port);
+    }
+
+    fn accept(&mut self, port: usize, stream: usize) -> Option<Ends> {
+        black_box((port, stream, None)).2
+    }
+
+    fn connect(
+        &mut self,
+        stream: usize,
+        to: SocketAddr,
+        source_port: u16,
+        marking: Marking,
+    ) -> Result<SocketAddr, Error> {
+        black_box((stream, source_port, marking, Ok(to))).3
+    }
+
+    fn receive(&mut self, stream: usize, mut take: impl FnMut(&[u8])) -> Result<(), Ended> {
+        while let (_, Some(bytes)) = black_box((stream, None)) {
+            take(bytes);
+        }
+        black_box(Ok(()))
+    }
+
+    fn room(&mut self, stream: usize) -> usize {
+        black_box(stream)
+    }
+
+    fn send(&mut self, stream: usize, bytes: &[u8]) {
+        black_box((stream, bytes));
+    }
+
+    fn flush(&mut self, stream: usize) {
+        black_box(stream);
+    }
+
+    fn finish(&mut self, stream: usize) {
+        black_box(stream);
+    }
+
+    fn close(&mut self, stream: usize) {
+        black_box(stream);
+    }
+}
+
+row!("an iWARP queue pair and its stream, without the TCP", N => FixedTables<Buffer, N, 8, 8>);

@@ -1,0 +1,147 @@
+//! Measures RAM and instructions on RISC-V, and prints each figure before its name.
+//!
+//! `minstret` counts instructions only under QEMU's `-icount shift=0`.
+#![no_std]
+#![no_main]
+#![forbid(unsafe_code)]
+
+use core::hint::black_box;
+use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use keyway::ethernet::{Interface, Received};
+use keyway::roce::{Capacity, FixedTables};
+use keyway::state::Up;
+use keyway::storage::{Allocate, FixedBuffers, Storage};
+use keyway::wire::roce::portable_crc32;
+use keyway::{Access, Conn, Instant, Nic, Piece, Rc, Remote, Work};
+use riscv::register::minstret;
+use selftest::ethernet::{Cable, FRAME_LEN};
+use selftest::roce::{self, Roce, Tables};
+use selftest::{Buffer, Pair, fixed};
+use semihosting::println;
+
+const MTU: usize = 1024;
+const PACKETS: usize = 64;
+/// Where the payload of a WRITE's later packets starts in an IPv4 frame.
+const PAYLOAD_OFFSET: usize = 14 + 20 + 8 + 12;
+
+#[riscv_rt::entry]
+fn main() -> ! {
+    ram();
+    instructions();
+    semihosting::process::exit(0)
+}
+
+fn ram() {
+    type Sized<const QPS: usize, const REQUESTS: usize, const REGIONS: usize, const READS: usize> =
+        FixedTables<Buffer, QPS, REQUESTS, REGIONS, READS>;
+    // Eight rows at a time, so that the padding between tables stays the same.
+    let each = |larger: usize| (larger - size_of::<Sized<8, 8, 8, 1>>()) / 8;
+    let connected = each(size_of::<Sized<16, 8, 8, 1>>());
+
+    let mut capacity = Capacity::default();
+    (capacity.queue_pairs, capacity.handshakes, capacity.queues) = (1, 0, 0);
+    keyway::roce::Tables::<CmRows>::allocate(&capacity).unwrap();
+    let connection = CM_BYTES.load(Relaxed);
+
+    println!("{} RAM: a queue pair", connected - connection);
+    println!("{connection} RAM: its connection");
+    println!("{connected} RAM: an idle connected queue pair");
+    println!("{} RAM: a queued request", each(size_of::<Sized<8, 16, 8, 1>>()));
+    println!("{} RAM: a region", each(size_of::<Sized<8, 8, 16, 1>>()));
+    println!("{} RAM: a further responder resource", each(size_of::<Sized<8, 8, 8, 2>>()));
+    println!("{} RAM: a handshake", each(size_of::<FixedTables<Buffer, 8, 8, 8, 1, 10>>()));
+    println!("{} RAM: the engine", size_of::<Nic<Roce>>());
+    println!("{} RAM: the Ethernet interface", size_of::<Interface>());
+}
+
+/// Allocates nothing, and adds up the rows that the connection manager asks for.
+struct CmRows;
+static CM_BYTES: AtomicUsize = AtomicUsize::new(0);
+
+impl Storage for CmRows {
+    type Buf = Buffer;
+    type Table<T: 'static> = &'static mut [T];
+}
+
+impl Allocate for CmRows {
+    fn table<T: 'static>(len: usize, _: impl FnMut() -> T) -> &'static mut [T] {
+        if core::any::type_name::<T>().contains("::cm::") {
+            CM_BYTES.fetch_add(len * size_of::<T>(), Relaxed);
+        }
+        &mut []
+    }
+}
+
+/// Adds the instructions that `work` takes to `total`.
+#[inline(always)]
+fn count<T>(total: &mut usize, work: impl FnOnce() -> T) -> T {
+    let start = minstret::read();
+    let result = black_box(black_box(work)());
+    *total += minstret::read().wrapping_sub(start);
+    result
+}
+
+fn instructions() {
+    let no_crc = |config: &mut keyway::roce::Config| config.crc32 = |_, _| 0;
+    let mut pair =
+        roce::pair(roce::IPV4, [fixed!(Tables), fixed!(Tables)], Cable::default(), no_crc);
+    let [source, target] = fixed!(FixedBuffers<2, { PACKETS * MTU }>).split();
+    let [frame] = fixed!(FixedBuffers<1, FRAME_LEN>).split();
+
+    let (mut crc, mut copy_out, mut copy_in) = (0, 0, 0);
+    count(&mut crc, || portable_crc32(0, black_box(&source[..MTU])));
+    let payload = &mut frame[PAYLOAD_OFFSET..][..MTU];
+    count(&mut copy_out, || payload.copy_from_slice(black_box(&source[..MTU])));
+    count(&mut copy_in, || black_box(&mut target[..MTU]).copy_from_slice(payload));
+
+    let [conn, _server] = pair.connect::<Rc>();
+    let to = pair.server.nic.grant(&pair.server.pd, target, Access::WRITE).unwrap().remote();
+    let (source, [sent, received]) = write(&mut pair, &conn, (source, PACKETS * MTU), to, frame);
+    println!("{} Instructions: sending a packet of a long WRITE", sent / PACKETS - copy_out);
+    println!("{} Instructions: receiving one", received / PACKETS - copy_in);
+    let (_, [sent, received]) = write(&mut pair, &conn, (source, 8), to, frame);
+    println!("{sent} Instructions: an 8-byte WRITE, from post to completion");
+    println!("{received} Instructions: receiving and acknowledging it");
+    println!("{crc} Instructions: the portable CRC of 1 KiB");
+    println!("{} Instructions: copying 1 KiB", copy_out.max(copy_in));
+}
+
+/// Carries out one WRITE, and returns all that it cost each side, its acknowledgement included.
+fn write(
+    pair: &mut Pair<Roce, Cable>,
+    conn: &Conn<Up>,
+    (source, len): (Buffer, usize),
+    to: Remote,
+    frame: &mut [u8],
+) -> (Buffer, [usize; 2]) {
+    let Pair { client, server, link: Cable { now, interfaces: [near, far], .. } } = pair;
+    let (mut sent, mut received) = (0, 0);
+    let work = Work::write(Piece::part(source, ..len), to);
+    count(&mut sent, || client.nic.post(conn.qp(), work)).unwrap();
+
+    let mut client_end = End { interface: near, nic: &mut client.nic, cost: &mut sent };
+    let mut server_end = End { interface: far, nic: &mut server.nic, cost: &mut received };
+    (0..len.div_ceil(MTU)).for_each(|_| client_end.carry(*now, &mut server_end, frame));
+    server_end.carry(*now, &mut client_end, frame);
+
+    let done = count(&mut sent, || client.nic.poll(&client.cq)).unwrap();
+    assert_eq!(done.result.unwrap().len, len);
+    (done.into_buffer().unwrap(), [sent, received])
+}
+
+struct End<'a> {
+    interface: &'a mut Interface,
+    nic: &'a mut Nic<Roce>,
+    cost: &'a mut usize,
+}
+
+impl End<'_> {
+    #[inline(never)]
+    fn carry(&mut self, now: Instant, to: &mut Self, buffer: &mut [u8]) {
+        let frame = count(self.cost, || self.interface.transmit(now, self.nic, buffer));
+        let frame = frame.unwrap().unwrap();
+        let receive = || matches!(to.interface.receive(now, to.nic, frame), Received::Roce(Ok(())));
+        assert!(count(to.cost, receive));
+    }
+}

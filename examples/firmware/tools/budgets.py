@@ -1,0 +1,46 @@
+"""Usage: budgets.py MANUAL [--record] <FIGURES
+
+Holds figures, each a line of a number and a name, to the budgets in the manual's table.
+"""
+
+import math
+import re
+import sys
+from pathlib import Path
+
+HEADING = "| Figure | Measured | Budget |\n|---|--:|--:|\n"
+HEADROOM = 1.03
+
+
+def main() -> int:
+    manual = Path(sys.argv[1])
+    before, rest = manual.read_text().split(HEADING)
+    table, after = rest.split("\n\n", 1)
+    rows = re.findall(r"\| (.+) \| [\d,]+ \| ([\d,]+) \|", table)
+    budgets = {name: int(budget.replace(",", "")) for name, budget in rows}
+    lines = (line.strip().split(" ", 1) for line in sys.stdin)
+    kinds = ["Flash", "Stack", "RAM", "Instructions"]
+    ordered = sorted(lines, key=lambda line: kinds.index(line[1].split(":")[0]))
+    figures = {name: int(number) for number, name in ordered}
+
+    if "--record" in sys.argv:
+        budgets = {name: math.ceil(figure * HEADROOM) for name, figure in figures.items()}
+        table = "".join(f"| {name} | {figures[name]:,} | {budgets[name]:,} |\n" for name in figures)
+        manual.write_text(f"{before}{HEADING}{table}\n{after}")
+
+    faults = [f"{name} was not measured" for name in budgets if name not in figures]
+    print(f"{'measured':>8} {'budget':>8}")
+    for name, figure in figures.items():
+        print(f"{figure:8} {budgets.get(name, '-'):>8}  {name}")
+        if name not in budgets:
+            faults.append(f"{name} has no budget")
+        elif figure > budgets[name]:
+            faults.append(f"{name} is {figure}, over its budget of {budgets[name]}")
+    if faults:
+        advice = "If that is meant, run examples/firmware/tools/footprint --record"
+        print(*faults, advice, sep="\n", file=sys.stderr)
+    return 1 if faults else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

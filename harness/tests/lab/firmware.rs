@@ -1,0 +1,165 @@
+//! The bare-metal RISC-V firmware, in QEMU, against Linux's rxe.
+
+use std::time::Duration;
+
+use crate::examples::examples;
+use crate::support::{Change, Direction, Lab, Node, Process};
+
+const ADDRESS: &str = "192.0.2.20";
+/// How many clients the rping firmware has room for.
+const SLOTS: usize = 4;
+/// The first test to run builds the firmware.
+const BUILD_AND_BOOT: Duration = Duration::from_secs(600);
+
+/// The firmware, on a port of the bridge.
+struct Board<'lab> {
+    log: Process<'lab>,
+    _port: Change<'lab>,
+}
+
+impl<'lab> Board<'lab> {
+    fn start(lab: &'lab Lab, options: &str) -> Self {
+        let host = lab.host();
+        let plug = "ip tuntap add board mode tap && ip link set board master br0 up";
+        let port = host.change(plug, "ip link delete board");
+        let log = host.spawn(&format!("../examples/firmware/run --tap board {options}"));
+        Self { log: log.within(BUILD_AND_BOOT), _port: port }
+    }
+
+    fn serving_rping(lab: &'lab Lab) -> Self {
+        let mut board = Self::start(lab, &format!("--ip {ADDRESS}"));
+        board.log.wait_for_line(&format!("serving rping on {ADDRESS}:7174"));
+        Self { log: board.log.within(Duration::from_secs(120)), ..board }
+    }
+
+    /// The number that ends the next log line with `text` in it.
+    fn count(&mut self, text: &str) -> u64 {
+        self.log.wait_for_line(text).rsplit(' ').next().unwrap().parse().unwrap()
+    }
+}
+
+/// `rping` ends with status 0 whatever happens, so this counts the rounds that it verified.
+fn rping(guest: Node<'_>, address: &str, rounds: usize, size: usize) {
+    let verified = guest.run(&format!(
+        "rping -c -a {address} -C {rounds} -S {size} -Vv | grep -c '^ping data: rdma-ping-'"
+    ));
+    assert_eq!(verified.trim(), rounds.to_string());
+}
+
+/// Waits until the guest's clients have got through another hundred messages.
+fn wait_for_progress(guest: Node<'_>) {
+    let count = "$(</sys/class/infiniband/rxe0/ports/1/hw_counters/rdma_recvs)";
+    guest.run(&format!("goal=$(({count} + 100)); until (({count} >= goal)); do sleep 0.1; done"));
+}
+
+/// Holds every slot at once. Slots that are still closing refuse a client, which tries again.
+fn fill_every_slot(board: &mut Board<'_>, guest: Node<'_>) {
+    let clients = guest.spawn(&format!(
+        "for _ in $(seq {SLOTS}); do while :; do rping -c -a {ADDRESS} -V || :; sleep 1; done & done; wait"
+    ));
+    guest.run(&format!(
+        "until (($(rdma resource show cm_id | grep -c 'state CONNECT .*{ADDRESS}') == {SLOTS})); do sleep 0.2; done"
+    ));
+    let mut taken = [false; SLOTS];
+    while taken.contains(&false) {
+        taken[board.count(&format!("accepting {}:", guest.ipv4())) as usize] = true;
+    }
+    wait_for_progress(guest);
+    drop(clients);
+}
+
+#[test]
+fn firmware_serves_stock_rping_to_one_client_after_another() {
+    let lab = Lab::take();
+    let (guest, mut board) = (lab.guest(), Board::serving_rping(&lab));
+    guest.run(&format!("ping -c 1 -w 60 {ADDRESS}"));
+    for size in [64, 1024, 1025, 65535] {
+        rping(guest, ADDRESS, 20, size);
+        board.log.wait_for_line("closed: Peer");
+    }
+}
+
+#[test]
+fn firmware_serves_stock_rping_over_ipv6() {
+    let lab = Lab::take();
+    let (guest, mut board) = (lab.guest(), Board::start(&lab, "--ip 2001:db8::20"));
+    board.log.wait_for_line("serving rping");
+    rping(guest, "2001:db8::20", 20, 4000);
+}
+
+#[test]
+fn firmware_serves_stock_rping_through_loss() {
+    let lab = Lab::take();
+    let (guest, mut board) = (lab.guest(), Board::serving_rping(&lab));
+    let losses = [Direction::ToGuest, Direction::FromGuest].map(|way| guest.lose(way, 2));
+    rping(guest, ADDRESS, 40, 16384);
+    assert!(losses.iter().all(|loss| loss.dropped() > 0));
+    assert!(board.count("of them again") > 0);
+}
+
+#[test]
+fn firmware_outlives_a_killed_client_and_reclaims_its_slot() {
+    let lab = Lab::take();
+    let (guest, mut board) = (lab.guest(), Board::serving_rping(&lab));
+    let mut client = guest.spawn(&format!("echo client $$; exec rping -c -a {ADDRESS} -V"));
+    let pid = client.wait_for_line("client ").replace("client ", "");
+    wait_for_progress(guest);
+    // A stopped client's kernel still acknowledges, so the firmware is left with nothing to resend,
+    // and only its keep-alive can notice. The cut link swallows the kernel's goodbye.
+    guest.run(&format!("kill -STOP {pid}"));
+    let cut = guest.lose(Direction::FromGuest, 100);
+    guest.run(&format!("kill -KILL {pid}"));
+    client.wait();
+    guest.run("while rdma resource show cm_id | grep -q rping; do sleep 0.1; done");
+    drop(cut);
+
+    rping(guest, ADDRESS, 20, 64);
+    board.log.wait_for_line("slot 0 closed: Failed(RetryExceeded)");
+    fill_every_slot(&mut board, guest);
+}
+
+#[test]
+fn firmware_keeps_a_connection_through_a_flood_of_bad_frames_and_requests() {
+    let lab = Lab::take();
+    let (host, guest, mut board) = (lab.host(), lab.guest(), Board::serving_rping(&lab));
+    let client = guest.spawn(&format!("exec rping -c -a {ADDRESS} -V -S 2000"));
+    wait_for_progress(guest);
+    host.run(&format!("python3 tests/lab/flood.py br0 {} {ADDRESS}", host.ipv4()));
+    wait_for_progress(guest);
+
+    client.interrupt();
+    let exit = client.wait();
+    assert_eq!((exit.status, exit.stderr.as_str()), (130, ""));
+    board.log.wait_for_line("slot 0 closed: Peer");
+    for reason in ["Malformed", "UnknownOpcode", "BadIcrc", "NoListener", "NoRoom"] {
+        assert!(board.count(&format!("packets dropped, {reason}:")) >= 10);
+    }
+    fill_every_slot(&mut board, guest);
+}
+
+#[test]
+fn firmware_streams_samples_into_a_verbs_receiver_through_loss() {
+    let [_, (sensor, all_samples, _)] = examples();
+    let lab = Lab::take();
+    let guest = lab.guest();
+    let mut receiver = guest.spawn(&format!("'{sensor}' verbs {}", guest.ipv4()));
+    receiver.wait_for_line("listening");
+    let loss = guest.lose(Direction::ToGuest, 2);
+    let board = Board::start(&lab, &format!("--ip {ADDRESS} --stream-to {}", guest.ipv4()));
+    assert!(board.log.succeeds().contains("the host has read 1000 samples"));
+    assert!(receiver.succeeds().trim_end().ends_with(all_samples));
+    assert!(loss.dropped() > 0);
+}
+
+#[test]
+fn firmware_says_what_is_wrong_with_its_options() {
+    let lab = Lab::take();
+    for (options, status, words) in [
+        ("--tap board", 2, "--tap and --ip are both needed"),
+        ("--tap board --ip board", 2, "board is not an IP address"),
+        ("--tap absent --ip 192.0.2.20", 1, "ip tuntap add absent"),
+    ] {
+        let exit = lab.host().spawn(&format!("../examples/firmware/run {options}")).wait();
+        assert!(exit.status == status && exit.stderr.contains(words), "{exit:?}");
+    }
+}
