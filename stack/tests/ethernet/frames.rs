@@ -161,6 +161,7 @@ fn each_refusal_has_its_reason_and_its_count() {
         (BadSource, changed(four.clone(), 6, &[1])),
         (BadSource, with_ipv4(|header| header.source = [224, 0, 0, 1])),
         (BadSource, changed(six.clone(), IP + 8, &[0; 16])),
+        (BadSource, changed(six.clone(), IP + 8, &v4(2).to_ipv6_mapped().octets())),
         (BadChecksum, changed(four.clone(), IP + 8, &[1])),
         (BadChecksum, changed(ping(FAMILIES[0], b"a"), IP + 28, b"b")),
         (BadChecksum, changed(ping(FAMILIES[1], b"a"), IP + 23, &[8])),
