@@ -34,7 +34,8 @@ impl Gid {
 
     #[inline]
     pub(crate) const fn ipv4(self) -> Option<[u8; 4]> {
-        if let [0, 0, MAPPED, word] = self.0 { Some(word.to_ne_bytes()) } else { None }
+        let [a, b, c, word] = self.0;
+        if a | b | (c ^ MAPPED) == 0 { Some(word.to_ne_bytes()) } else { None }
     }
 
     #[inline]
@@ -55,6 +56,7 @@ impl Gid {
         )
     }
 
+    #[inline]
     pub(crate) fn ip(self) -> IpAddr {
         self.ipv4().map_or_else(|| self.octets().into(), IpAddr::from)
     }
@@ -84,6 +86,7 @@ impl From<Ipv6Addr> for Gid {
 }
 
 impl From<IpAddr> for Gid {
+    #[inline]
     fn from(address: IpAddr) -> Self {
         match address {
             IpAddr::V4(address) => address.into(),

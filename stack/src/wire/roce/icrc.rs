@@ -172,6 +172,7 @@ impl Label {
         Some(self.icrc(packet, crc32)? ^ u32::from_le_bytes(*packet.last_chunk()?))
     }
 
+    #[inline]
     fn icrc(&self, packet: &[u8], crc32: Crc32) -> Option<u32> {
         let udp_len = u16::try_from(packet.len()).ok()?.checked_add(UDP_LEN)?;
         let (body, _) = packet.split_last_chunk::<ICRC_LEN>()?;
@@ -183,7 +184,7 @@ impl Label {
         let qpn = qpn | halves(0xFF00, 0);
         let (ports, len) = (halves(self.source_port, UDP_PORT), halves(udp_len, 0xFFFF));
         let ([a, b, c, d], [e, f, g, h]) = (self.source.words(), self.destination.words());
-        let front = if self.source.is_ipv4() && self.destination.is_ipv4() {
+        let front = if self.source.is_ipv4() {
             let start = halves(0x45FF, udp_len.checked_add(IPV4_LEN)?);
             let id = halves(self.ip_id, if self.dont_fragment { 0x4000 } else { 0 });
             let protocol = halves(0xFF11, 0xFFFF);
