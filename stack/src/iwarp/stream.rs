@@ -164,7 +164,7 @@ impl<S: Storage> Turn<'_, S> {
         if let Some(ended) = ended {
             has_more = self.hang_up(ended, tcp);
         }
-        self.keep_time(now);
+        has_more |= self.keep_time(now);
         if !matches!(self.stream.stage, Stage::Closed) {
             tcp.flush(self.number);
         } else if replace(&mut self.stream.has_socket, false) {
@@ -331,9 +331,20 @@ impl<S: Storage> Turn<'_, S> {
         Ok(())
     }
 
+    /// Returns whether there is now something to send.
     #[inline]
-    fn keep_time(&mut self, now: Instant) {
-        if !self.stream.stage.is_timed() {
+    fn keep_time(&mut self, now: Instant) -> bool {
+        if let Stage::Open(open) = &mut self.stream.stage
+            && open.is_unheard()
+        {
+            let soon = now.plus_nanos(nanos(self.config.timeout) / 16);
+            let due = self.stream.deadline.map_or(soon, |earlier| earlier.min(soon));
+            self.stream.deadline = Some(due).filter(|&due| now < due);
+            if due <= now {
+                open.remind();
+                return true;
+            }
+        } else if !self.stream.stage.is_timed() {
             self.stream.deadline = None;
         } else if *self.stream.deadline.get_or_insert(now.plus_nanos(nanos(self.config.timeout)))
             <= now
@@ -342,6 +353,7 @@ impl<S: Storage> Turn<'_, S> {
             (self.stream.stage, self.stream.deadline) = (Stage::Closed, None);
             self.end(CloseReason::Unreachable);
         }
+        false
     }
 
     /// Ends the connection of the stream's queue pair, if it has one that has not ended yet.

@@ -83,6 +83,30 @@ fn each_ready_to_receive_message_is_sent_and_taken_unseen() {
 }
 
 #[test]
+fn a_silent_server_is_told_once_more_that_the_client_is_ready() {
+    let rtr = || tagged(0, SINK, &[]);
+    for (flag, is_heard, reminders) in
+        [(RTR_WRITE, false, vec![rtr()]), (RTR_WRITE, true, vec![]), (RTR_READ, false, vec![])]
+    {
+        let mut client = Side::new(Config::DEFAULT);
+        let conn = client.dial(Offer::DEFAULT);
+        client.said();
+        client.hear(&enhanced(REPLY, CRC, PEER_TO_PEER | 1, flag | 1));
+        let _conn = client.up(conn);
+        client.said();
+        if is_heard {
+            client.hear(&fpdu(&rtr()));
+        }
+        client.pass(TIMEOUT / 16 - TICK);
+        assert_eq!(client.said(), []);
+        client.pass(TICK);
+        assert_eq!(segments(&std::mem::take(&mut client.socket().outbox)), reminders);
+        client.pass(TIMEOUT * 5);
+        assert_eq!((client.said(), client.nic.deadline(), client.events()), (vec![], None, vec![]));
+    }
+}
+
+#[test]
 fn a_ready_to_receive_message_that_was_not_agreed_is_terminated() {
     let no_match = CloseReason::Failed(Failure::Protocol(Cause::NO_MATCHING_RTR));
     let only_write =

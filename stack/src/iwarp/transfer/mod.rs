@@ -85,6 +85,12 @@ enum Gate {
     AwaitRtr(Rtr),
     /// Outside peer-to-peer mode the responder may not speak first (RFC 5044 §7.1.2).
     AwaitAnything,
+    /// FPDUs flow, but nothing shows that the peer has seen the WRITE that said we are ready.
+    ///
+    /// siw sends its Reply before it listens, and leaves what comes too soon unread until more comes.
+    Unheard,
+    /// That WRITE is to go once more.
+    Remind,
     Clear,
 }
 
@@ -148,6 +154,14 @@ impl Open {
 
     pub(super) const fn awaits_rtr(&self) -> bool {
         matches!(self.gate, Gate::AwaitRtr(_))
+    }
+
+    pub(super) const fn is_unheard(&self) -> bool {
+        matches!(self.gate, Gate::Unheard)
+    }
+
+    pub(super) const fn remind(&mut self) {
+        self.gate = Gate::Remind;
     }
 
     pub(super) const fn can_fetch(&self) -> bool {
@@ -247,10 +261,15 @@ impl Open {
                 Gate::AwaitRtr(_) | Gate::AwaitAnything => return Ok(false),
                 Gate::SendRtr(rtr) => {
                     requester.send_rtr(rtr, &mut outlet);
+                    self.gate = if rtr == Rtr::Write { Gate::Unheard } else { Gate::Clear };
+                    continue;
+                }
+                Gate::Remind => {
+                    requester.repeat_rtr(&mut outlet);
                     self.gate = Gate::Clear;
                     continue;
                 }
-                Gate::Clear => {}
+                Gate::Unheard | Gate::Clear => {}
             }
             // The halves take turns by the message: siw cannot take a WRITE inside a READ's answer.
             let may_request = requester.is_ready(cx);

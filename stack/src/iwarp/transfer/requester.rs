@@ -87,6 +87,13 @@ impl Requester {
         outlet.write(&segment, &[]);
     }
 
+    /// Sends an empty WRITE, unless the rest of a request is to come and serves as well.
+    pub(super) fn repeat_rtr(&mut self, outlet: &mut Outlet<'_, impl FnMut(&[u8])>) {
+        if !self.is_in_message() && !self.owes_immediate {
+            self.send_rtr(Rtr::Write, outlet);
+        }
+    }
+
     fn fetch(&mut self, message: Message) -> Segment {
         self.fetches = self.fetches.wrapping_add(1);
         Segment::whole(self.requests.take(), message)
