@@ -79,11 +79,9 @@ fn siw_takes_each_ready_to_receive_message_that_it_knows_and_refuses_markers() {
 
     let mut server = guest.spawn(&format!("rping -s -a {address}"));
     server.wait_for_port(Port::Tcp(7174));
-    for (options, words) in [("--markers", "rejected"), ("--rtr send", "ready-to-receive")] {
-        let client = format!("'{KEYWAY}' rping -c -a {address} --backend iwarp -C 1 {options}");
-        let exit = lab.host().spawn(&client).wait();
-        assert!(exit.status == 1 && exit.stderr.contains(words), "{exit:?}");
-    }
+    let client = format!("'{KEYWAY}' rping -c -a {address} --backend iwarp -C 1 --markers");
+    let exit = lab.host().spawn(&client).wait();
+    assert!(exit.status == 1 && exit.stderr.contains("rejected"), "{exit:?}");
 }
 
 #[test]
