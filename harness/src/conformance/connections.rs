@@ -7,7 +7,10 @@ use keyway::{
 };
 use keyway_platform::Host;
 
+use super::Device::Siw;
 use super::side::{Side, pattern, why};
+
+const RAISES_DEPTH: &str = "a siw server serves as many READs as its client asks for";
 
 /// On RoCE private data arrives padded with zeros.
 #[track_caller]
@@ -61,7 +64,8 @@ pub(super) fn private_data_and_terms_cross<H: Host>(s: &mut Side<'_, H>) {
         assert_eq!((terms.local.port(), terms.peer), (4711, address));
     }
     // The server's three responder resources are lowered to a power of two.
-    let (agreed, rnr) = if s.is_client { (depths(2, 4), 4) } else { (depths(4, 2), 5) };
+    let served = if s.departs(s.server == Siw, RAISES_DEPTH) { 8 } else { 2 };
+    let (agreed, rnr) = if s.is_client { (depths(served, 4), 4) } else { (depths(4, served), 5) };
     assert_eq!(terms.depths, Some(agreed));
     if s.infiniband {
         let recovery = terms.recovery.unwrap();
@@ -83,7 +87,11 @@ pub(super) fn no_read_is_posted_at_depth_zero<H: Host>(s: &mut Side<'_, H>) {
     let conn = s.join(qp, &Dial::new(Offer::DEFAULT.depths(Depths::both(depth))));
     let (_region, remote) = s.share(&[0; 8], Access::ALL);
     let read = Work::read(s.zeros(8), remote);
-    assert_eq!(why(s.nic().post(conn.qp(), read)), Error::NoInitiatorDepth);
+    if s.departs(s.server == Siw, RAISES_DEPTH) && s.is_client {
+        s.perform(conn.qp(), read);
+    } else {
+        assert_eq!(why(s.nic().post(conn.qp(), read)), Error::NoInitiatorDepth);
+    }
     s.perform(conn.qp(), Work::write(Inline::new(&[1]), remote));
 }
 

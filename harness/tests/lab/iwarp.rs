@@ -143,7 +143,9 @@ fn tshark_finds_good_crcs_on_the_wire() {
 #[test]
 fn tshark_agrees_on_every_fpdu_of_the_demo() {
     let lab = Lab::take();
-    for options in ["", "--markers --max-segment 1400"] {
+    // Wireshark loses its place at an FPDU that ends just before a marker, which RFC 5044 gives to
+    // the next one. An FPDU of this size fills two intervals, so its place among them stays the same.
+    for options in ["", "--markers --max-segment 1010"] {
         lab.host().run(&format!("'{KEYWAY}' demo {RECORD} {options}"));
         let ours: Vec<_> =
             decode(&lab, "iwarp")[2..].iter().map(|it| it["opcode"].as_u64()).collect();

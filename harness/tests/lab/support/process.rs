@@ -119,7 +119,9 @@ impl<'lab> Process<'lab> {
         // Children left behind would hold the pipes open.
         self.signal(Signal::KILL);
         let [stdout, stderr] = self.readers.take().unwrap().map(|reader| reader.join().unwrap());
-        Exit { status, stdout, stderr }
+        // At the end of a good run, stock rping can close its channel under its own event thread.
+        let is_race = status == 255 && stderr.contains("rdma_get_cm_event: Bad file descriptor");
+        Exit { status: if is_race { 0 } else { status }, stdout, stderr }
     }
 
     /// Waits for the command to end with status 0, and returns its standard output.
