@@ -147,14 +147,21 @@ fn tshark_agrees_on_every_fpdu_of_the_demo() {
     // the next one. An FPDU of this size fills two intervals, so its place among them stays the same.
     for options in ["", "--markers --max-segment 1010"] {
         lab.host().run(&format!("'{KEYWAY}' demo {RECORD} {options}"));
-        let ours: Vec<_> =
-            decode(&lab, "iwarp")[2..].iter().map(|it| it["opcode"].as_u64()).collect();
-        let theirs = tshark(&lab, "iwarp", "-Y iwarp_rdma -T fields -e iwarp_rdma.opcode");
+        let mut recorded = decode(&lab, "iwarp").split_off(2);
+        let mut filter = "-Y 'iwarp_rdma'".to_owned();
+        if !options.is_empty() {
+            // With markers it also needs a frame for each FPDU, which only the recorder's own have.
+            let client = recorded[0]["source"].as_str().unwrap().to_owned();
+            recorded.retain(|it| it["source"] == *client);
+            filter = format!("-Y 'iwarp_rdma && ip.src == {client}'");
+        }
+        let ours: Vec<_> = recorded.iter().map(|it| it["opcode"].as_u64()).collect();
+        let theirs = tshark(&lab, "iwarp", &format!("{filter} -T fields -e iwarp_rdma.opcode"));
         let theirs = theirs.lines().flat_map(|line| line.split(','));
         let theirs: Vec<_> = theirs.map(|it| u64::from_str_radix(&it[2..], 16).ok()).collect();
         assert_eq!(ours, theirs, "{options}");
-        let good = tshark(&lab, "iwarp", "-V -O iwarp_mpa | grep -c 'Good CRC32'");
-        assert_eq!(good.trim().parse(), Ok(ours.len()));
+        let good = format!("{filter} -V -O iwarp_mpa | grep -c 'Good CRC32'");
+        assert_eq!(tshark(&lab, "iwarp", &good).trim().parse(), Ok(ours.len()));
     }
     let fields = "-e iwarp_rdma.atomic.swap_data -e iwarp_rdma.atomic.add_data";
     let atomics =
