@@ -33,8 +33,17 @@ fn serve<'lab>(lab: &'lab Lab, link: &str, own: &str) -> Process<'lab> {
     server
 }
 
-/// The engine calls first, and both sides start out not knowing the other's MAC.
 fn rping_both_ways(lab: &Lab, link: &str, own: &str, guest_address: &str) {
+    assert!(call_then_serve(lab, link, own, guest_address).succeeds().starts_with("10 pings"));
+}
+
+/// Both sides start out not knowing the other's MAC. Returns the server, once its client has ended.
+fn call_then_serve<'lab>(
+    lab: &'lab Lab,
+    link: &str,
+    own: &str,
+    guest_address: &str,
+) -> Process<'lab> {
     let (guest, work) = (lab.guest(), "-S 9001 -C 10 -V");
     let mut server =
         guest.spawn(&format!("ip neighbour flush all; rping -s -a {guest_address} -S 9001 -V"));
@@ -46,7 +55,7 @@ fn rping_both_ways(lab: &Lab, link: &str, own: &str, guest_address: &str) {
     let server = serve(lab, link, own);
     let client = guest.spawn(&format!("ip neighbour flush all; rping -c -a {own} {work}")).wait();
     assert!(client.status == 0 && !client.stderr.contains("mismatch"), "{client:?}");
-    assert!(server.succeeds().starts_with("10 pings"));
+    server
 }
 
 fn rping_in_both_families(lab: &Lab, link: &str, host_number: u8) {
@@ -159,7 +168,10 @@ fn rping_survives_loss_on_a_jumbo_link() {
     let lab = Lab::take();
     let (guest, _tap, _mtu) = (lab.guest(), bridged_tap(&lab), lab.mtu(4200));
     let _losses = [Direction::ToGuest, Direction::FromGuest].map(|way| guest.lose(way, 2));
-    rping_both_ways(&lab, TAP, "192.0.2.107", "192.0.2.2");
+    let server = call_then_serve(&lab, TAP, "192.0.2.107", "192.0.2.2");
+    // A stock client says goodbye only once, and that may be lost too.
+    server.interrupt();
+    assert!(server.succeeds().starts_with("10 pings"));
 }
 
 #[test]
