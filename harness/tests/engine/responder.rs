@@ -68,6 +68,22 @@ fn each_gap_gets_one_nak_with_the_expected_psn() {
 }
 
 #[test]
+fn a_gap_in_mid_message_gets_an_ack_before_its_nak() {
+    let (mut rig, qp) = Rig::rc();
+    rig.receives(&qp, 1200, [1]);
+    rig.takes(0, send(First), FULL);
+    rig.drops(2, send(Middle), FULL, OutOfSequence);
+    rig.drops(0, send(First), FULL, Duplicate);
+    rig.sends(["ack 0", "nak 1 0x60"]);
+    rig.drops(3, send(Last), b"x", OutOfSequence);
+    rig.stays_silent();
+
+    rig.takes(1, send(Middle), FULL);
+    rig.drops(3, send(Last), b"x", OutOfSequence);
+    rig.sends(["ack 1", "nak 2 0x60"]);
+}
+
+#[test]
 fn a_gap_that_fills_before_its_nak_leaves_gets_an_ack_instead() {
     let (mut rig, qp) = Rig::rc();
     rig.receives(&qp, 600, [1]);

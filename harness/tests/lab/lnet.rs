@@ -52,6 +52,15 @@ fn files_go_between_the_engine_and_verbs_under_loss() {
 }
 
 #[test]
+fn one_write_from_rxe_outlasts_more_losses_than_it_has_retries() {
+    let lab = Lab::take();
+    let (engine, verbs) = ((lab.host(), "roce"), (lab.guest(), "verbs"));
+    let loss = lab.guest().lose(Direction::FromGuest, 5);
+    there_and_back(engine, verbs, &[1 << 20], "--no-extensions");
+    assert!(loss.dropped() > 7);
+}
+
+#[test]
 fn files_go_between_the_iwarp_engine_and_verbs_on_siw() {
     let lab = Lab::take();
     let (engine, verbs) = ((lab.host(), "iwarp"), (lab.guest(), "verbs"));

@@ -27,6 +27,9 @@ enum Owed {
     Ack(Psn),
     /// For the expected PSN.
     SequenceNak,
+    /// The same in mid-message, after an ACK of what came before. The NAK implies that ACK, but
+    /// until rxe gets one it neither reloads its retries nor heeds another NAK.
+    AckThenSequenceNak,
     RnrNak,
     /// For this PSN. The queue pair takes no more requests, and fails once no response is due.
     FatalNak(Psn, Refusal),
@@ -94,10 +97,7 @@ impl Responder {
             return self.repeat(packet, cx);
         }
         if psn != self.expected {
-            if !core::mem::replace(&mut self.has_naked, true) {
-                self.owed = Owed::SequenceNak;
-            }
-            return Err(DropReason::OutOfSequence);
+            return Err(self.note_gap());
         }
         let executed = match packet.header.operation {
             Operation::Send { .. } | Operation::Write { .. } => self.place(packet, cx),
@@ -105,6 +105,14 @@ impl Responder {
         };
         self.has_naked = executed.is_err();
         executed.map_err(|refusal| self.refuse(packet, refusal, cx))
+    }
+
+    fn note_gap(&mut self) -> DropReason {
+        if !core::mem::replace(&mut self.has_naked, true) {
+            let is_mid_message = self.arriving != Arriving::Nothing;
+            self.owed = if is_mid_message { Owed::AckThenSequenceNak } else { Owed::SequenceNak };
+        }
+        DropReason::OutOfSequence
     }
 
     #[inline]
@@ -193,7 +201,10 @@ impl Responder {
             match self.owed {
                 Owed::Ack(owed) if executed.is_behind(owed) => {}
                 Owed::Ack(_) | Owed::Nothing => self.owed = Owed::Ack(executed),
-                Owed::SequenceNak | Owed::RnrNak | Owed::FatalNak(..) => {}
+                Owed::SequenceNak
+                | Owed::AckThenSequenceNak
+                | Owed::RnrNak
+                | Owed::FatalNak(..) => {}
                 #[cfg(feature = "tid")]
                 Owed::Answer(_) => {}
             }
@@ -239,6 +250,10 @@ impl Responder {
             Owed::Answer(psn) => return self.decline(psn, cx, draft),
             Owed::Ack(psn) => (psn, self.ack(cx)),
             Owed::SequenceNak => (self.expected, Syndrome::Nak(Nak::Sequence)),
+            Owed::AckThenSequenceNak => {
+                self.owed = Owed::SequenceNak;
+                (self.expected.minus(1), self.ack(cx))
+            }
             Owed::RnrNak => (self.expected, Syndrome::ReceiverNotReady(self.rnr_delay)),
             Owed::FatalNak(psn, refusal) => {
                 cx.queues.fail(refusal.failure());

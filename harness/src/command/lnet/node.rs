@@ -41,8 +41,6 @@ pub(crate) fn needs(address: Ipv4Addr, connections: usize) -> Needs {
 pub(crate) fn config(address: Ipv4Addr) -> Config {
     let mut config = Config::new(address, rand::random());
     (config.keep_alive, config.dial.packet_lifetime) = (KEEP_ALIVE, PACKET_LIFETIME);
-    // Under loss, rxe runs out of any fewer within one block. LNet's own timeout finds a dead peer.
-    config.dial.retries = 7;
     config
 }
 

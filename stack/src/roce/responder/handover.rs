@@ -39,10 +39,7 @@ impl Responder {
         if matches!(self.owed, Owed::FatalNak(..)) {
             return DropReason::QpFailed;
         }
-        if !core::mem::replace(&mut self.has_naked, true) {
-            self.owed = Owed::SequenceNak;
-        }
-        DropReason::OutOfSequence
+        self.note_gap()
     }
 
     /// Counts in the next request, which takes `psns` and is answered elsewhere.
