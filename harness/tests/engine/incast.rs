@@ -1,10 +1,6 @@
 //! Many senders through one switch. The runs are seeded and on a virtual clock, so they repeat exactly.
 
-use keyway_harness::sim::incast::{Mode, Report, Scenario};
-
-fn run(mode: Mode, senders: u16) -> Report {
-    Scenario { senders, bytes: 16 << 20, ..Scenario::new(mode) }.run().unwrap()
-}
+use keyway_harness::sim::incast::{Mode, Scenario};
 
 #[test]
 fn one_sender_fills_the_link_in_every_mode() {
@@ -16,7 +12,8 @@ fn one_sender_fills_the_link_in_every_mode() {
 
 #[test]
 fn rate_control_saves_what_plain_writes_lose_to_a_full_queue() {
-    let (plain, controlled) = (run(Mode::Write, 64), run(Mode::Dcqcn, 64));
+    let [plain, controlled] =
+        [Mode::Write, Mode::Dcqcn].map(|mode| Scenario::new(mode).run().unwrap());
     assert!(controlled.goodput > 1.5 * plain.goodput, "{controlled:?} against {plain:?}");
     assert!(controlled.drops < plain.drops / 4, "{controlled:?} against {plain:?}");
 }
