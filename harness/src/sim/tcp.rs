@@ -160,9 +160,7 @@ impl Internet {
 
     /// When a socket is next due, and which.
     pub(super) fn next(&self) -> Option<(Instant, SocketId)> {
-        let due = |it: &Socket| {
-            it.due.map_or(it.reset_at, |due| Some(it.reset_at.map_or(due, |at| at.min(due))))
-        };
+        let due = |it: &Socket| it.due.into_iter().chain(it.reset_at).min();
         self.sockets.iter().filter_map(|(&id, socket)| Some((due(socket)?, id))).min()
     }
 
@@ -184,10 +182,9 @@ impl Internet {
     }
 
     fn open(&mut self, hosts: [usize; 2], ends: Ends, holder: Holder, state: State) -> SocketId {
-        let window = if self.is_scripted {
-            1 << 20
-        } else {
-            pick(&mut self.rng, &[532, 1460, 9000, 1 << 16])
+        let (window, state) = match self.is_scripted {
+            true => (1 << 20, State::Scripted),
+            false => (pick(&mut self.rng, &[532, 1460, 9000, 1 << 16]), state),
         };
         let socket = Socket {
             inbox: Vec::new(),
@@ -198,7 +195,7 @@ impl Internet {
             hosts,
             ends,
             holder,
-            state: if self.is_scripted { State::Scripted } else { state },
+            state,
             ring_start: 0,
             lost: 0,
             has_spoken: false,
@@ -491,11 +488,8 @@ impl Tcp for HostTcp {
 
     fn room(&mut self, stream: usize) -> usize {
         let socket = self.socket(stream);
-        if socket.state == State::Dialling {
-            0
-        } else {
-            socket.window.saturating_sub(socket.outbox.len())
-        }
+        let window = if socket.state == State::Dialling { 0 } else { socket.window };
+        window.saturating_sub(socket.outbox.len())
     }
 
     fn send(&mut self, stream: usize, bytes: &[u8]) {

@@ -37,11 +37,8 @@ fn perf_runs_every_mode() {
         "read --latency",
         "send --latency",
     ] {
-        let [a] = addresses();
-        let server = server(&format!("perf serve -a {a} --backend iwarp"));
-        let client = format!("perf {arguments} -a {a} --backend iwarp --seconds 0.05 --json");
-        assert!(keyway(&client).result()["msgs_per_s"].as_f64().unwrap() > 0.0, "{arguments}");
-        server.succeeds();
+        let result = crate::perf::measure("--backend iwarp", arguments);
+        assert!(result["msgs_per_s"].as_f64().unwrap() > 0.0, "{arguments}");
     }
 }
 

@@ -95,19 +95,17 @@ fn play(
             let (nic, qp, data) = (&mut sides[own].nic, conns[own].qp(), pattern(seed, len));
             let pieces =
                 || [&data[..len / 3], &[], &data[len / 3..]].map(|it| Piece::whole(it.into()));
-            let receive = match action {
-                Action::Send => nic.post(qp, Work::send(pieces())).ok().map(|()| Some(len)),
-                Action::Write => nic.post(qp, Work::write(data, writable)).ok().map(|()| None),
-                Action::Read => nic.post(qp, Work::read(data, readable)).ok().map(|()| None),
-                Action::FetchAdd => {
-                    nic.post(qp, Work::fetch_add(counter, len as u64)).ok().map(|()| None)
-                }
+            match action {
+                Action::Send => nic.post(qp, Work::send(pieces())).unwrap(),
+                Action::Write => nic.post(qp, Work::write(data, writable)).unwrap(),
+                Action::Read => nic.post(qp, Work::read(data, readable)).unwrap(),
+                Action::FetchAdd => nic.post(qp, Work::fetch_add(counter, len as u64)).unwrap(),
                 Action::WriteImmediate => {
-                    let work = Work::write(pieces(), writable).immediate(seed as u32);
-                    nic.post(qp, work).ok().map(|()| Some(0))
+                    nic.post(qp, Work::write(pieces(), writable).immediate(seed as u32)).unwrap()
                 }
-            };
-            if let Some(len) = receive.unwrap() {
+            }
+            if let Action::Send | Action::WriteImmediate = action {
+                let len = if let Action::Send = action { len } else { 0 };
                 sides[other].nic.post(conns[other].qp(), Work::recv(zeros(len))).unwrap();
             }
         }

@@ -75,9 +75,7 @@ fn an_initiator_lowers_its_ord_and_raises_its_ird_to_fit_the_reply() {
 #[test]
 fn a_reply_that_asks_for_too_much_is_terminated_and_reported() {
     let mut side = Side::new(Config::DEFAULT);
-    let conn = side.dial(Offer::DEFAULT);
-    side.said();
-    side.hear(&enhanced(REPLY, 0, 3, MAX_RESOURCES + 1));
+    let conn = side.replied(&enhanced(REPLY, 0, 3, MAX_RESOURCES + 1));
     assert_eq!(segments(&side.said()), [terminate(0x2006, &[0, 0])]);
     assert_eq!(side.down(conn).reason(), CloseReason::TooDeep(depths(3, MAX_RESOURCES + 1)));
 }

@@ -19,6 +19,8 @@ struct Places {
     unknown: Remote,
 }
 
+type Make = fn(&Places) -> Vec<u8>;
+
 /// Sends the engine, which has one receive and one READ of eight bytes posted, the FPDU that `make`
 /// builds. Returns that, the Terminate, the failure, and what the READ and the receive ended with.
 fn provoke(
@@ -62,7 +64,6 @@ fn with(mut segment: Vec<u8>, index: usize, byte: u8) -> Vec<u8> {
 
 #[test]
 fn each_bad_segment_gets_its_own_terminate_which_quotes_it() {
-    type Make = fn(&Places) -> Vec<u8>;
     // The cause, the bytes of the segment that the Terminate quotes, and the segment.
     let table: [(u16, usize, Make); 27] = [
         (0x1100, 14, |at| tagged(0, at.unknown, b"x")),
@@ -113,7 +114,6 @@ fn each_bad_segment_gets_its_own_terminate_which_quotes_it() {
 #[test]
 fn a_fault_is_given_to_the_request_that_it_spoils() {
     use Failure::{AccessViolation, BadResponse, Flushed, MessageTooLong};
-    type Make = fn(&Places) -> Vec<u8>;
     let table: [(u16, [Failure; 2], Make); 7] = [
         (0x1205, [Flushed, MessageTooLong], |_| send(1, b"nine byte")),
         (0x0109, [Flushed, AccessViolation], |at| untagged(4, [at.writable.rkey.0, 0, 1, 0], &[])),
@@ -139,7 +139,6 @@ fn the_extensions_are_unknown_opcodes_until_turned_on() {
 
 #[test]
 fn a_bad_crc_completes_nothing_and_outranks_what_it_spoiled() {
-    type Make = fn(&Places) -> Vec<u8>;
     let table: [Make; 4] = [
         |_| send(1, b"message"),
         |_| tagged(2, SINK, b"response"),

@@ -5,6 +5,7 @@ mod defaults;
 mod delivery;
 mod depths;
 mod faults;
+mod host;
 mod placement;
 mod script;
 mod startup;

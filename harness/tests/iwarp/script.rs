@@ -3,7 +3,7 @@
 use keyway::iwarp::Config;
 use keyway::state::Up;
 use keyway::wire::iwarp::portable_crc32c;
-use keyway::{Conn, Depths, Offer, Remote};
+use keyway::{Conn, Depths, Remote};
 
 use keyway_harness::sim::tcp::Buffering;
 
@@ -98,9 +98,8 @@ pub(crate) fn connected_on(
     depths: Depths,
 ) -> (Side, Conn<Up>) {
     let mut side = Side::on_tcp(buffering, config);
-    let conn = side.dial(Offer::DEFAULT);
-    side.said();
-    side.hear(&enhanced(REPLY, 0, depths.local_initiator_depth, depths.local_responder_resources));
+    let (ird, ord) = (depths.local_initiator_depth, depths.local_responder_resources);
+    let conn = side.replied(&enhanced(REPLY, 0, ird, ord));
     let conn = side.up(conn);
     (side, conn)
 }

@@ -72,9 +72,7 @@ fn each_ready_to_receive_message_is_sent_and_taken_unseen() {
         assert_eq!(server.done().remove(0).result.unwrap().len, 4);
 
         let mut client = Side::new(Config::DEFAULT);
-        let conn = client.dial(Offer::DEFAULT);
-        client.said();
-        client.hear(&reply);
+        let conn = client.replied(&reply);
         let conn = client.up(conn);
         client.nic.post(conn.qp(), Work::send(Inline::new(b"real"))).unwrap();
         assert_eq!(segments(&client.said()), [rtr, send(msn, b"real")]);
@@ -90,9 +88,7 @@ fn a_silent_server_is_told_once_more_that_the_client_is_ready() {
         [(RTR_WRITE, false, vec![rtr()]), (RTR_WRITE, true, vec![]), (RTR_READ, false, vec![])]
     {
         let mut client = Side::new(Config::DEFAULT);
-        let conn = client.dial(Offer::DEFAULT);
-        client.said();
-        client.hear(&enhanced(REPLY, CRC, PEER_TO_PEER | 1, flag | 1));
+        let conn = client.replied(&enhanced(REPLY, CRC, PEER_TO_PEER | 1, flag | 1));
         let _conn = client.up(conn);
         client.said();
         if is_heard {
@@ -113,9 +109,7 @@ fn a_ready_to_receive_message_that_was_not_agreed_is_terminated() {
     let only_write =
         config(|it| it.peer_to_peer = Some(RtrKinds { write: true, ..<_>::default() }));
     let mut client = Side::new(only_write);
-    let conn = client.dial(Offer::DEFAULT);
-    client.said();
-    client.hear(&enhanced(REPLY, 0, PEER_TO_PEER, RTR_READ));
+    let conn = client.replied(&enhanced(REPLY, 0, PEER_TO_PEER, RTR_READ));
     assert_eq!(segments(&client.said()), [terminate(0x2007, &[0, 0])]);
     assert_eq!(client.down(conn).reason(), no_match);
 
@@ -132,13 +126,11 @@ fn a_ready_to_receive_message_that_was_not_agreed_is_terminated() {
 
 #[test]
 fn a_ready_to_receive_message_reaches_no_memory() {
-    for is_read in [true, false] {
+    for kind in [RTR_READ, RTR_WRITE] {
         let mut server = Side::new(Config::DEFAULT);
         let grant = server.grant(zeros(1), Access::ALL);
-        let (kind, greedy) = match is_read {
-            true => (RTR_READ, read(1, grant.remote(), 1)),
-            false => (RTR_WRITE, tagged(0, grant.remote(), b"x")),
-        };
+        let at = grant.remote();
+        let greedy = if kind == RTR_READ { read(1, at, 1) } else { tagged(0, at, b"x") };
         let request = server.called(&enhanced(REQUEST, 0, PEER_TO_PEER | 1, kind | 1)).unwrap();
         let _conn = server.accept(request, Depths::both(1));
         server.said();

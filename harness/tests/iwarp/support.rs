@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use keyway::iwarp::{Capacity, Config, Ended, Engine, Tables};
 use keyway::state::{Down, Init, Pending, Up};
-
 use keyway::{
     Access, Conn, Cq, Depths, Dial, Done, Event, Grant, Instant, Listener, Nic, Offer, Pd, Qp,
     QpConfig, Rc, Request, Step,
@@ -17,6 +16,8 @@ pub(crate) use keyway_harness::sim::model::{Buf, zeros};
 use keyway_harness::sim::tcp::{Buffering, HostTcp, Socket};
 use keyway_platform::Heap;
 use rand::SeedableRng;
+
+use crate::script::fpdu;
 
 pub(crate) const RING_LEN: usize = 5000;
 pub(crate) const RING: Buffering = Buffering::Ring(RING_LEN);
@@ -96,6 +97,10 @@ impl Side {
         self.run();
     }
 
+    pub(crate) fn hear_segments(&mut self, segments: &[Vec<u8>]) {
+        segments.iter().for_each(|segment| self.hear(&fpdu(segment)));
+    }
+
     pub(crate) fn hear_end(&mut self, ended: Ended) {
         self.socket().ended = Some(ended);
         self.run();
@@ -118,6 +123,14 @@ impl Side {
     pub(crate) fn dial(&mut self, offer: Offer<'_>) -> Conn<Pending> {
         let qp = self.qp();
         self.nic.connect(qp, HERE, &Dial::new(offer)).unwrap()
+    }
+
+    /// Dials with the default offer, and the peer answers with `reply`.
+    pub(crate) fn replied(&mut self, reply: &[u8]) -> Conn<Pending> {
+        let conn = self.dial(Offer::DEFAULT);
+        self.said();
+        self.hear(reply);
+        conn
     }
 
     /// A peer connects, and sends `bytes`.

@@ -4,20 +4,17 @@ use keyway::iwarp::Config;
 use keyway::{Access, Depths, Failure, Inline, Piece, Remote, Rkey, Work};
 
 use crate::script::*;
-use crate::support::{Side, config, pattern, zeros};
-
-fn hears(side: &mut Side, segments: &[Vec<u8>]) {
-    segments.iter().for_each(|segment| side.hear(&fpdu(segment)));
-}
+use crate::support::{config, pattern, zeros};
 
 #[test]
 fn sends_are_placed_by_their_offsets_and_counted_by_the_message() {
     let (mut side, conn) = connected(Config::DEFAULT, Depths::both(1));
     (0..2).for_each(|_| side.nic.post(conn.qp(), Work::recv(zeros(5))).unwrap());
-    hears(
-        &mut side,
-        &[unfinished(send(1, b"abc")), untagged(3, [0, 0, 1, 3], b"de"), send(2, b"f")],
-    );
+    side.hear_segments(&[
+        unfinished(send(1, b"abc")),
+        untagged(3, [0, 0, 1, 3], b"de"),
+        send(2, b"f"),
+    ]);
     let done = side.done().into_iter();
     let done: Vec<_> = done.map(|it| (it.result.unwrap().len, it.into_buffer().unwrap())).collect();
     assert_eq!(done, [(5, Box::from(*b"abcde")), (1, Box::from(*b"f\0\0\0\0"))]);
@@ -29,15 +26,12 @@ fn immediate_data_reports_the_length_of_the_one_write_before_it() {
     let grant = side.grant(zeros(6), Access::WRITE);
     let at = grant.remote();
     side.nic.post(conn.qp(), Work::recv(zeros(0))).unwrap();
-    hears(
-        &mut side,
-        &[
-            tagged(0, at, b"a"),
-            unfinished(tagged(0, at.plus(1), b"bc")),
-            tagged(0, at.plus(3), b"def"),
-            untagged(8, [0, 0, 1, 0], &7u64.to_be_bytes()),
-        ],
-    );
+    side.hear_segments(&[
+        tagged(0, at, b"a"),
+        unfinished(tagged(0, at.plus(1), b"bc")),
+        tagged(0, at.plus(3), b"def"),
+        untagged(8, [0, 0, 1, 0], &7u64.to_be_bytes()),
+    ]);
     let outcome = side.done()[0].result.unwrap();
     assert_eq!((outcome.len, outcome.immediate), (5, Some(7)));
     assert_eq!(*side.nic.revoke(grant).unwrap(), *b"abcdef");
@@ -83,14 +77,11 @@ fn the_answer_to_a_read_may_come_in_segments_and_an_empty_one_needs_no_place() {
     let (mut side, conn) = connected(Config::DEFAULT, Depths::both(1));
     side.nic.post(conn.qp(), Work::read(zeros(5), SINK)).unwrap();
     side.said();
-    hears(
-        &mut side,
-        &[
-            unfinished(tagged(2, SINK, b"abc")),
-            unfinished(tagged(2, SINK.plus(3), b"de")),
-            tagged(2, Remote { address: 99, rkey: Rkey(99) }, b""),
-        ],
-    );
+    side.hear_segments(&[
+        unfinished(tagged(2, SINK, b"abc")),
+        unfinished(tagged(2, SINK.plus(3), b"de")),
+        tagged(2, Remote { address: 99, rkey: Rkey(99) }, b""),
+    ]);
     let done = side.done().remove(0);
     assert_eq!((done.result.unwrap().len, &*done.into_buffer().unwrap()), (5, &b"abcde"[..]));
 }
@@ -100,7 +91,7 @@ fn the_answer_to_a_read_is_not_taken_for_an_atomic_s() {
     let (mut side, conn) = connected(config(|it| it.extensions = true), Depths::both(1));
     side.nic.post(conn.qp(), Work::fetch_add(SINK, 1)).unwrap();
     side.said();
-    hears(&mut side, &[tagged(2, SINK, b"")]);
+    side.hear_segments(&[tagged(2, SINK, b"")]);
     assert_eq!(segments(&side.said())[0][18..20], [2, 6]);
     assert_eq!(side.done()[0].result, Err(Failure::BadResponse));
 }
@@ -122,7 +113,7 @@ fn immediate_data_is_taken_from_the_half_that_the_peer_uses() {
         for (halves, msn) in messages.into_iter().zip(1..) {
             side.nic.post(conn.qp(), Work::recv(zeros(0))).unwrap();
             let data = halves.map(u32::to_be_bytes);
-            hears(&mut side, &[untagged(8, [0, 0, msn, 0], data.as_flattened())]);
+            side.hear_segments(&[untagged(8, [0, 0, msn, 0], data.as_flattened())]);
         }
         let values: Vec<_> = side.done().iter().map(|it| it.result.unwrap().immediate).collect();
         assert_eq!(values, [0x0102_0304, 5, 0].map(Some));

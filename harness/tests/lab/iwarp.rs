@@ -186,16 +186,12 @@ fn reads_in_flight_never_exceed_the_negotiated_depth_either_way() {
             serving.succeeds();
         }
         let recorded = decode(&lab, "iwarp");
-        let changes = recorded.iter().map(|fpdu| match fpdu["name"].as_str().unwrap() {
-            "READ Request" => 1,
-            "READ Response" if fpdu["last"] == true => -1,
-            _ => 0,
-        });
-        let in_flight = changes.scan(0, |sum, change| {
-            *sum += change;
-            Some(*sum)
-        });
-        let most = in_flight.max().unwrap();
+        let (mut in_flight, mut most) = (0, 0);
+        for fpdu in &recorded {
+            in_flight += i32::from(fpdu["name"] == "READ Request");
+            in_flight -= i32::from(fpdu["name"] == "READ Response" && fpdu["last"] == true);
+            most = most.max(in_flight);
+        }
         assert_eq!(recorded[1]["ird"], 16);
         // Only the side that asks sees them all in flight at once.
         assert!(if client.1 == RECORD { most == 16 } else { (1..=16).contains(&most) }, "{most}");

@@ -7,6 +7,7 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant};
 
+use libc::{SO_TIMESTAMPING, SOL_SOCKET};
 use rustix::net::RecvFlags;
 use socket2::Socket;
 
@@ -33,17 +34,9 @@ impl Acknowledgements {
     pub(super) fn watch(socket: &Socket) -> io::Result<Self> {
         let flags: libc::c_uint = libc::SOF_TIMESTAMPING_TX_ACK | libc::SOF_TIMESTAMPING_OPT_TSONLY;
         let (value, len) = ((&raw const flags).cast(), size_of_val(&flags) as libc::socklen_t);
+        let fd = socket.as_raw_fd();
         // SAFETY: the option is an integer, and `value` points to one of `len` bytes.
-        if unsafe {
-            libc::setsockopt(
-                socket.as_raw_fd(),
-                libc::SOL_SOCKET,
-                libc::SO_TIMESTAMPING,
-                value,
-                len,
-            )
-        } < 0
-        {
+        if unsafe { libc::setsockopt(fd, SOL_SOCKET, SO_TIMESTAMPING, value, len) } < 0 {
             return Err(io::Error::last_os_error());
         }
         Ok(Self { outstanding: 0, is_stale: false, last_write: Instant::now(), prompts_left: 0 })

@@ -5,7 +5,6 @@ mod capture;
 mod sockets;
 mod stream;
 
-use std::fmt;
 use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
@@ -17,6 +16,7 @@ pub use sockets::SystemTcp;
 
 use crate::{Buf, Clock, Error, Heap, Host, Recorder, SystemRng, crc32c};
 use sockets::News;
+use stream::Stream;
 
 /// How long a host that is being dropped may go on sending.
 const FAREWELL: Duration = Duration::from_secs(1);
@@ -41,6 +41,7 @@ const ACKNOWLEDGEMENT_POLL: Duration = Duration::from_millis(50);
 /// assert_ne!(listener.address().port(), 0);
 /// # Ok::<(), keyway_platform::Error>(())
 /// ```
+#[derive(Debug)]
 pub struct IwarpHost {
     nic: Nic<Engine<Heap, SystemTcp, SystemRng>>,
     clock: Clock,
@@ -79,7 +80,7 @@ impl IwarpHost {
     /// Records the streams that start from now on, in made-up TCP segments. If that fails, one
     /// `wait` reports it.
     pub fn record(&mut self, recorder: Recorder) {
-        self.nic.tcp_mut().recorder = Some(recorder);
+        *self.engine().tcp().capture.recorder() = Some(recorder);
     }
 
     /// Stays awake for this long after any traffic, which spends CPU time to save latency.
@@ -150,12 +151,12 @@ impl IwarpHost {
     fn say_farewell(&mut self) -> Result<(), Error> {
         let end = self.clock.now() + FAREWELL;
         self.wait(Some(Duration::ZERO))?;
-        while self.engine().tcp().has_backlog() && self.clock.now() < end {
+        while self.engine().tcp().streams().any(Stream::has_backlog) && self.clock.now() < end {
             self.wait(Some(end.since(self.clock.now())))?;
         }
         // A closed socket answers the peer's next bytes with a reset, which must not overtake the FIN.
         self.nic.tcp_mut().finish_all();
-        while self.engine().tcp().is_delivering() && self.clock.now() < end {
+        while self.engine().tcp().streams().any(Stream::is_delivering) && self.clock.now() < end {
             self.wait(Some(FAREWELL_POLL))?;
         }
         Ok(())
@@ -176,7 +177,7 @@ impl Host for IwarpHost {
 
     fn wait(&mut self, limit: Option<Duration>) -> Result<(), Error> {
         self.exchange_within(limit)?;
-        let recorder = &mut self.nic.tcp_mut().recorder;
+        let mut recorder = self.engine().tcp().capture.recorder();
         recorder.as_mut().map_or(Ok(()), Recorder::flush).inspect_err(|_| *recorder = None)
     }
 
@@ -192,12 +193,6 @@ impl Host for IwarpHost {
 impl AsFd for IwarpHost {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.engine().tcp().as_fd()
-    }
-}
-
-impl fmt::Debug for IwarpHost {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("IwarpHost").field("config", self.engine().config()).finish_non_exhaustive()
     }
 }
 

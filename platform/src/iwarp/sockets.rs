@@ -13,9 +13,9 @@ use rustix::event::epoll::{self, Event, EventData, EventFlags};
 use rustix::io::Errno;
 use socket2::{Domain, Socket, Type};
 
-use super::capture::Conversation;
+use super::capture::{Capture, Conversation};
 use super::stream::Stream;
-use crate::{Error, Recorder};
+use crate::Error;
 
 /// The most that one read takes: enough to spread a system call's cost, and few enough to be in
 /// the processor's cache still when they are checked and placed.
@@ -27,6 +27,7 @@ const PORT: u64 = 1 << 32;
 const ARRIVALS: EventFlags = EventFlags::IN.union(EventFlags::ET);
 
 /// A socket that the engine should look at.
+#[derive(Debug)]
 pub(super) enum News {
     Port(usize),
     Stream(usize),
@@ -47,7 +48,7 @@ pub struct SystemTcp {
     receivers: Vec<usize>,
     /// A request has waited for an acknowledgement since [`poll_awaited`](Self::poll_awaited).
     pub(super) is_awaited: bool,
-    pub(super) recorder: Option<Recorder>,
+    pub(super) capture: Capture,
 }
 
 impl std::fmt::Debug for SystemTcp {
@@ -100,7 +101,7 @@ impl SystemTcp {
             inbox: vec![0; INBOX_LEN].into(),
             receivers: Vec::new(),
             is_awaited: false,
-            recorder: None,
+            capture: Capture::default(),
         })
     }
 
@@ -141,9 +142,8 @@ impl SystemTcp {
         }
     }
 
-    /// Whether bytes that the engine has sent are still to be given to the system.
-    pub(super) fn has_backlog(&self) -> bool {
-        self.streams.iter().flatten().any(Stream::has_backlog)
+    pub(super) fn streams(&self) -> impl Iterator<Item = &Stream> {
+        self.streams.iter().flatten()
     }
 
     /// How many reads have brought bytes that may still need an acknowledgement.
@@ -163,13 +163,8 @@ impl SystemTcp {
     pub(super) fn finish_all(&mut self) {
         for stream in self.streams.iter_mut().flatten() {
             stream.finish();
-            stream.flush(self.epoll.as_fd(), self.recorder.as_mut());
+            stream.flush(self.epoll.as_fd());
         }
-    }
-
-    /// Whether a peer that is still connected has yet to acknowledge some bytes, or a FIN.
-    pub(super) fn is_delivering(&self) -> bool {
-        self.streams.iter().flatten().any(Stream::is_delivering)
     }
 
     /// This side's address for talking to `other`, or for listening there.
@@ -204,7 +199,8 @@ impl SystemTcp {
         ends: Ends,
         calls: bool,
     ) -> io::Result<&mut Stream> {
-        let capture = self.recorder.as_mut().map(|to| Conversation::start(ends, calls, to));
+        let is_recorded = self.capture.recorder().is_some();
+        let capture = is_recorded.then(|| Conversation::start(ends, calls, self.capture.clone()));
         let stream = Stream::new(socket, number, capture, self.epoll.as_fd())?;
         Ok(slot(&mut self.streams, number).insert(stream))
     }
@@ -300,7 +296,7 @@ impl Tcp for SystemTcp {
         take: impl FnMut(Arrived<'_>) -> usize,
     ) -> Result<(), Ended> {
         let stream = self.streams[number].as_mut().ok_or(Ended::Closed)?;
-        if stream.receive(&mut self.inbox, self.recorder.as_mut(), take)? {
+        if stream.receive(&mut self.inbox, take)? {
             self.receivers.push(number);
         }
         Ok(())
@@ -315,19 +311,19 @@ impl Tcp for SystemTcp {
 
     #[inline]
     fn room(&mut self, stream: usize) -> usize {
-        self.streams[stream].as_mut().map_or(0, |stream| stream.room(self.recorder.as_mut()))
+        self.streams[stream].as_mut().map_or(0, Stream::room)
     }
 
     #[inline]
     fn send(&mut self, stream: usize, bytes: &[u8]) {
         if let Some(stream) = &mut self.streams[stream] {
-            stream.send(bytes, self.recorder.as_mut());
+            stream.send(bytes);
         }
     }
 
     fn flush(&mut self, stream: usize) {
         if let Some(stream) = &mut self.streams[stream] {
-            stream.flush(self.epoll.as_fd(), self.recorder.as_mut());
+            stream.flush(self.epoll.as_fd());
         }
     }
 
@@ -339,7 +335,7 @@ impl Tcp for SystemTcp {
 
     fn close(&mut self, stream: usize) {
         if let Some(stream) = self.streams[stream].take() {
-            stream.close(self.epoll.as_fd(), self.recorder.as_mut());
+            stream.close(self.epoll.as_fd());
             self.is_starved = self.is_starved && self.look_at_ports_again().is_err();
         }
     }

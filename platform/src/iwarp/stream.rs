@@ -13,7 +13,6 @@ use socket2::{Socket, TcpKeepalive};
 
 use super::acknowledgements::{self, Acknowledgements};
 use super::capture::{Conversation, Way};
-use crate::Recorder;
 
 /// From this length on, a system call costs less than a copy.
 const DIRECT_LEN: usize = 32 << 10;
@@ -121,10 +120,12 @@ impl Stream {
         self.failure.get_or_insert(ending(error));
     }
 
+    /// Whether bytes that the engine has sent are still to be given to the system.
     pub(super) fn has_backlog(&self) -> bool {
         !self.outbox.is_empty() && self.failure.is_none()
     }
 
+    /// Whether a peer that is still connected has yet to acknowledge some bytes, or a FIN.
     pub(super) fn is_delivering(&self) -> bool {
         self.has_backlog()
             || (self.failure.is_none()
@@ -156,10 +157,9 @@ impl Stream {
     pub(super) fn receive(
         &mut self,
         inbox: &mut [u8],
-        recorder: Option<&mut Recorder>,
         mut take: impl FnMut(Arrived<'_>) -> usize,
     ) -> Result<bool, Ended> {
-        let new = self.read(inbox, recorder)?;
+        let new = self.read(inbox)?;
         if new.is_empty() {
             return Ok(false);
         }
@@ -171,11 +171,7 @@ impl Stream {
     }
 
     /// Reads once. Epoll reports the socket again if more is there.
-    fn read<'a>(
-        &mut self,
-        inbox: &'a mut [u8],
-        recorder: Option<&mut Recorder>,
-    ) -> Result<&'a [u8], Ended> {
+    fn read<'a>(&mut self, inbox: &'a mut [u8]) -> Result<&'a [u8], Ended> {
         if !std::mem::take(&mut self.is_readable) {
             return Ok(&[]);
         }
@@ -186,10 +182,10 @@ impl Stream {
             Err(error) if is_transient(&error) => return Ok(&[]),
             Err(error) => return Err(self.failure.unwrap_or(ending(&error))),
         };
-        if let Some((capture, recorder)) = self.capture.as_mut().zip(recorder) {
+        if let Some(capture) = &mut self.capture {
             match len {
-                0 => capture.end(Way::In, recorder),
-                _ => capture.carry(Way::In, &inbox[..len], recorder),
+                0 => capture.end(Way::In),
+                _ => capture.carry(Way::In, &inbox[..len]),
             }
         }
         if len == 0 { Err(self.failure.unwrap_or(Ended::Closed)) } else { Ok(&inbox[..len]) }
@@ -197,10 +193,10 @@ impl Stream {
 
     /// One TCP segment's worth at a time: a NIC need not take a longer FPDU (RFC 5044 §4.5).
     #[inline]
-    pub(super) fn room(&mut self, recorder: Option<&mut Recorder>) -> usize {
+    pub(super) fn room(&mut self) -> usize {
         // A capture is easier to read with an FPDU to a segment.
         if self.outbox.len() >= BATCH_LEN || self.capture.is_some() {
-            self.write(&[], recorder);
+            self.write(&[]);
         }
         if self.is_blocked || self.is_finished || self.failure.is_some() {
             return 0;
@@ -213,19 +209,19 @@ impl Stream {
     }
 
     #[inline]
-    pub(super) fn send(&mut self, bytes: &[u8], recorder: Option<&mut Recorder>) {
+    pub(super) fn send(&mut self, bytes: &[u8]) {
         if bytes.len() >= DIRECT_LEN
             && self.capture.is_none()
             && !self.acknowledgements.needs_prompt()
         {
-            self.write(bytes, recorder);
+            self.write(bytes);
         } else {
             self.outbox.extend_from_slice(bytes);
         }
     }
 
     /// Offers the system the outbox and then `more`, and keeps what it leaves.
-    fn write(&mut self, more: &[u8], recorder: Option<&mut Recorder>) {
+    fn write(&mut self, more: &[u8]) {
         let (held, all) = (self.outbox.len(), self.outbox.len() + more.len());
         let mut taken = 0;
         if all != 0 && !self.is_blocked && self.failure.is_none() {
@@ -249,11 +245,10 @@ impl Stream {
             self.is_in_fpdu = taken < all || !more.is_empty();
             self.until_measuring = self.until_measuring.saturating_sub(taken);
         }
-        let sent = self.outbox.drain(..taken.min(held));
-        if let Some((capture, recorder)) = self.capture.as_mut().zip(recorder) {
-            capture.carry(Way::Out, sent.as_slice(), recorder);
+        if let Some(capture) = &mut self.capture {
+            capture.carry(Way::Out, &self.outbox[..taken.min(held)]);
         }
-        drop(sent);
+        self.outbox.drain(..taken.min(held));
         self.outbox.extend_from_slice(&more[taken.saturating_sub(held)..]);
     }
 
@@ -262,13 +257,13 @@ impl Stream {
         self.is_finished = true;
     }
 
-    pub(super) fn flush(&mut self, epoll: BorrowedFd<'_>, mut recorder: Option<&mut Recorder>) {
-        self.write(&[], recorder.as_deref_mut());
+    pub(super) fn flush(&mut self, epoll: BorrowedFd<'_>) {
+        self.write(&[]);
         if self.outbox.is_empty() && std::mem::take(&mut self.owes_fin) {
             // This fails only on a connection that has ended, which the next read reports.
             let _ = self.socket.shutdown(Shutdown::Write);
-            if let Some((capture, recorder)) = self.capture.as_mut().zip(recorder) {
-                capture.end(Way::Out, recorder);
+            if let Some(capture) = &mut self.capture {
+                capture.end(Way::Out);
             }
         }
         // A FIN ahead of the outbox's bytes would tell the peer that it has had the whole stream.
@@ -287,9 +282,9 @@ impl Stream {
         }
     }
 
-    pub(super) fn close(mut self, epoll: BorrowedFd<'_>, recorder: Option<&mut Recorder>) {
+    pub(super) fn close(mut self, epoll: BorrowedFd<'_>) {
         self.finish();
-        self.flush(epoll, recorder);
+        self.flush(epoll);
         // Closing alone would leave it watched while a forked child still has the descriptor.
         let _ = epoll::delete(epoll, &self.socket);
     }

@@ -1,19 +1,20 @@
-//! The engine as a [`Backend`]: each call goes to the part that owns it.
+//! The engine as a [`Backend`]: the calls on queue pairs and their connections.
 
-use core::net::SocketAddr;
+use core::net::{Ipv4Addr, SocketAddr};
 
 use rand_core::Rng;
 
-use super::startup::MAX_INITIATOR_DEPTH;
-use super::stream::{Frame, Stage};
-use super::{Engine, Tcp};
+use super::startup::{Dialling, MAX_INITIATOR_DEPTH};
+use super::stream::{Frame, Owner, Stage, Stream};
+use super::{Ends, Engine, Tcp};
 use crate::backend::{
     Handle, InitAttributes, Job, Op, Payload, Progress, QpSpec, Scope, Service, Transition,
 };
 use crate::device::Phase;
+use crate::log::debug;
 use crate::storage::Storage;
 use crate::wire::iwarp::MAX_PRIVATE_DATA;
-use crate::wire::roce::SendExtra;
+use crate::wire::roce::{Gid, SendExtra};
 use crate::{
     Access, Backend, CloseReason, Depths, Dial, Done, Error, Event, Failure, Limits, Offer,
     Refused, Remote, Terms, Wake,
@@ -86,7 +87,7 @@ impl<S: Storage, T: Tcp, R: Rng> Backend for Engine<S, T, R> {
 
     fn discard(&mut self, qp: Handle) -> Result<(), Error> {
         let stream = self.device.peek_held(qp)?.1.connection;
-        stream.map(|_| self.disconnect(qp)).transpose()?;
+        stream.map(|_| self.close(qp)).transpose()?;
         self.device.discard(qp)?;
         stream.and_then(|ix| self.free_if_closed(ix));
         Ok(())
@@ -148,13 +149,37 @@ impl<S: Storage, T: Tcp, R: Rng> Backend for Engine<S, T, R> {
         Ok(())
     }
 
-    fn connect(&mut self, qp: Handle, to: SocketAddr, dial: &Dial<'_>) -> Result<(), Error> {
-        self.dial(qp, to, dial)
+    fn connect(&mut self, qp: Handle, mut peer: SocketAddr, dial: &Dial<'_>) -> Result<(), Error> {
+        let (qp, frame) = (self.unconnected(qp)?, Frame::ours(dial.offer.private_data)?);
+        let ip = peer.ip().to_canonical();
+        if ip.is_unspecified() || ip.is_multicast() || ip == Ipv4Addr::BROADCAST {
+            return Err(Error::BadPeerAddress);
+        }
+        peer.set_ip(ip);
+        if let Some(unclaimed) = self.vacancy().err().and_then(|_| self.oldest_unclaimed()) {
+            self.evict(unclaimed);
+        }
+        let number = self.vacancy()?.position();
+        debug!("iWARP stream {:?} dials {:?}", number, peer);
+        let local = self.tcp.connect(number, peer, dial.source_port, dial.marking)?;
+        let dialling = Dialling::new(dial.offer.depths, self.max_resources, &self.config);
+        let mut stream =
+            Stream::new(Stage::Dialling(dialling), Owner::Nobody, Ends { local, peer });
+        stream.source_port = dial.source_port;
+        stream.marking = dial.marking;
+        self.add(stream, frame).map(|ix| self.attach(ix, qp))
     }
 
     fn advance(&mut self, qp: Handle, on_private_data: &mut dyn FnMut(&[u8])) -> Progress {
-        let progress = self.progress(qp, on_private_data);
-        progress.unwrap_or_else(|error| Progress::Down(CloseReason::Error(error)))
+        let (ix, progress) = match self.stream_of(qp) {
+            Ok((ix, _, Some(reason))) => (ix, Progress::Down(reason)),
+            Ok((ix, stream, None)) if stream.stage.is_established() => (ix, Progress::Up(())),
+            Ok(_) => return Progress::Wait,
+            Err(error) => return Progress::Down(CloseReason::Error(error)),
+        };
+        self.peers_data(ix).map(on_private_data);
+        self.drop_handshake(ix);
+        progress
     }
 
     fn terms(&self, qp: Handle) -> Result<Terms, Error> {
@@ -162,11 +187,25 @@ impl<S: Storage, T: Tcp, R: Rng> Backend for Engine<S, T, R> {
     }
 
     fn find_connection(&self, peer: SocketAddr) -> Option<Handle> {
-        self.find_established(peer).map(|qp| self.device.handle(qp))
+        // A GID is the same for an IPv4 address and for its IPv6-mapped form.
+        let (host, port) = (Gid::from(peer.ip()), peer.port());
+        let is_peer = |found: &SocketAddr| {
+            Gid::from(found.ip()) == host && (port == 0 || port == found.port())
+        };
+        let mut streams = self.streams.iter().map(|(_, stream)| stream);
+        let found = streams.find(|it| it.stage.is_established() && is_peer(&it.ends.peer))?;
+        found.qp().map(|qp| self.device.handle(qp))
     }
 
     fn close(&mut self, qp: Handle) -> Result<CloseReason, Error> {
-        self.disconnect(qp)
+        let (ix, ..) = self.stream_of(qp)?;
+        debug!("iWARP stream {:?} is closed by this side", ix.position());
+        if let Some(stream) = self.streams.row_mut(ix) {
+            stream.stage.close();
+        }
+        self.drop_handshake(ix);
+        self.schedule.wake(ix);
+        Ok(self.device.held(qp)?.0.close(CloseReason::Local))
     }
 
     fn release(&mut self, qp: Handle) -> Result<(), Error> {

@@ -2,30 +2,20 @@
 
 use rand_core::Rng;
 
-use super::listening::Port;
 use super::staging::Staging;
 use super::startup::servable;
 use super::stream::{Frame, Handshake, NEVER, Owner, Stage, Stream, StreamContext};
+use super::tables::Port;
 use super::transfer::Reply;
-use super::{Config, Tables, Tcp};
-use crate::device::{Device, EventKind};
+use super::{Config, Counters, Tables, Tcp};
+use crate::backend::Handle;
+use crate::device::{Device, EventKind, Phase};
 use crate::invariant::Expected;
 use crate::opaque::debug_opaque;
 use crate::storage::Storage;
 use crate::table::{Ix, Schedule, Slab};
 use crate::wire::iwarp::{MAX_SEGMENT, MIN_SEGMENT};
-use crate::{Error, Instant, Nic, Table};
-
-/// The streams that an engine has dropped, some of which no application ever saw. Each count wraps.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[cfg_attr(feature = "defmt", derive(defmt::Format))]
-#[non_exhaustive]
-pub struct Counters {
-    /// Their start-up was not MPA, or not of a revision that is spoken here.
-    pub bad_startups: u64,
-    /// Their peers took too long to start up, or to close.
-    pub stalls: u64,
-}
+use crate::{CloseReason, Error, Instant, Nic, Table};
 
 /// An iWARP device in software, on the TCP `T`, with its tables in `S`. Wrap it in a [`Nic`].
 pub struct Engine<S: Storage, T, R> {
@@ -102,6 +92,35 @@ impl<S: Storage, T: Tcp, R: Rng> Engine<S, T, R> {
         stream.handshake = Some(self.handshakes.insert(handshake)?);
         self.schedule.wake(ix);
         self.streams.insert(stream)
+    }
+
+    /// A queue pair that is in Init and in no connection.
+    pub(super) fn unconnected(&self, qp: Handle) -> Result<Ix, Error> {
+        let (ix, state, ()) = self.device.peek_held(qp)?;
+        let is_free =
+            state.phase == Phase::Init && state.connection.is_none() && !state.has_failed();
+        is_free.then_some(ix).ok_or(Error::WrongState)
+    }
+
+    pub(super) fn attach(&mut self, ix: Ix, qp: Ix) {
+        if let (Some(stream), Some((queues, ()))) = (self.streams.row_mut(ix), self.device.qp(qp)) {
+            stream.owner = Owner::Qp(qp);
+            queues.state.connection = Some(ix);
+        }
+    }
+
+    /// The stream that queue pair `qp` is on, and why its connection has ended if it has.
+    pub(super) fn stream_of(
+        &self,
+        qp: Handle,
+    ) -> Result<(Ix, &Stream, Option<CloseReason>), Error> {
+        let (_, state, ()) = self.device.peek_held(qp)?;
+        let ix = state.connection.ok_or(Error::WrongState)?;
+        Ok((ix, self.streams.row(ix).ok_or(Error::Unknown)?, state.close_reason()))
+    }
+
+    pub(super) fn peers_data(&self, ix: Ix) -> Option<&[u8]> {
+        self.handshakes.row(self.streams.row(ix)?.handshake?)?.frame.peers_data()
     }
 
     /// Runs one stream. Returns whether it must run again at once.

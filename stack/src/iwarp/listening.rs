@@ -6,6 +6,7 @@ use rand_core::Rng;
 
 use super::startup::{Answering, AwaitingRequest, Requested};
 use super::stream::{Frame, Owner, Stage, Stream};
+use super::tables::Port;
 use super::{Config, Engine, Tcp};
 use crate::backend::Handle;
 use crate::counting::bump;
@@ -20,14 +21,6 @@ use crate::{CloseReason, Depths, Error, Instant, Offer, RejectReason, Terms};
 /// While connections wait in the backlog, an unclaimed stream is evicted after the timeout divided
 /// by this.
 const CROWDED_SHARE: u64 = 16;
-
-/// A listener. Both flags are hints, and are cleared when a check finds nothing.
-pub(super) struct Port {
-    /// TCP may have connections.
-    pub(super) has_backlog: bool,
-    /// A whole Request may wait for the application.
-    pub(super) has_requests: bool,
-}
 
 impl<S: Storage, T: Tcp, R: Rng> Engine<S, T, R> {
     pub(super) fn open_port(&mut self, address: SocketAddr) -> Result<(Handle, SocketAddr), Error> {

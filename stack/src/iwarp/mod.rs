@@ -57,7 +57,7 @@
 mod backend;
 mod closing;
 mod config;
-mod connections;
+mod counters;
 mod engine;
 mod listening;
 mod staging;
@@ -71,6 +71,7 @@ pub use crate::device::Capacity;
 #[doc(inline)]
 pub use crate::wire::iwarp::{Cause, Crc32c, RtrKinds, portable_crc32c};
 pub use config::{Config, Revision};
-pub use engine::{Counters, Engine};
+pub use counters::Counters;
+pub use engine::Engine;
 pub use tables::{FixedTables, Tables};
 pub use tcp::{Arrived, Ended, Ends, Tcp};

@@ -7,10 +7,10 @@ use super::staging::Staging;
 use super::startup::{
     Agreement, Answering, AwaitingReply, AwaitingRequest, Dialling, Disagreement, Requested,
 };
-use super::transfer::{Open, Reply, Termination, TransferContext};
+use super::transfer::{Open, Reply, Termination, TransferContext, establish};
 use super::{Arrived, Config, Counters, Ended, Ends, Tcp};
 use crate::counting::bump;
-use crate::device::{EventKind, Phase, Queues};
+use crate::device::Queues;
 use crate::log::debug;
 use crate::storage::Storage;
 use crate::table::Ix;
@@ -411,9 +411,4 @@ impl<S: Storage> StreamContext<'_, S> {
             queues.close(reason);
         }
     }
-}
-
-pub(super) fn establish<S: Storage>(queues: &mut Queues<'_, S>) {
-    queues.state.phase = Phase::Rts;
-    queues.raise(EventKind::Established);
 }

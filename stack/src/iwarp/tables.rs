@@ -1,6 +1,5 @@
 //! The memory that an engine works in.
 
-use super::listening::Port;
 use super::staging::STAGING_LEN;
 use super::stream::{Handshake, Stream};
 use super::transfer::Reply;
@@ -14,6 +13,14 @@ use crate::{Buffer, Error, Limit};
 const MAX_RESOURCES: u16 = 1 << 13;
 /// More than the longest FPDU, with its markers.
 const MAX_STAGING_LEN: usize = 65 << 10;
+
+/// A listener. Both flags are hints, and are cleared when a check finds nothing.
+pub(super) struct Port {
+    /// TCP may have connections.
+    pub(super) has_backlog: bool,
+    /// A whole Request may wait for the application.
+    pub(super) has_requests: bool,
+}
 
 /// The tables of an [`Engine`](super::Engine), from [`FixedTables::lend`] or [`Tables::allocate`].
 pub struct Tables<S: Storage> {

@@ -8,7 +8,7 @@ use keyway::Access;
 use serde_json::json;
 
 use super::pattern::Pattern;
-use super::plan::Plan;
+use super::plan::{Mode, Plan};
 use super::traffic::Traffic;
 use super::{latency, throughput};
 use crate::command::Options;
@@ -46,7 +46,8 @@ impl Client<'_> {
         traffic.finish(endpoint)?;
 
         let messages = traffic.lanes.iter().map(|lane| lane.completed).sum();
-        Figures { operation: mode.name(), size, qps, messages, time, retransmits, percentiles }
+        let operation = Mode::NAMES[mode as usize];
+        Figures { operation, size, qps, messages, time, retransmits, percentiles }
             .report(self.options)
     }
 }

@@ -3,10 +3,9 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use keyway::{Grant, Work, WorkKind};
+use keyway::{Work, WorkKind};
 use keyway_platform::Host;
 
-use super::pattern::Pattern;
 use super::plan::Mode;
 use super::traffic::Traffic;
 use crate::command::endpoint::{Endpoint, check_patience};
@@ -24,7 +23,6 @@ pub(super) fn measure<H: Host>(
 ) -> Result<(Duration, [f64; 2])> {
     let legs = if matches!(traffic.plan.mode, Mode::Write | Mode::Send) { 2.0 } else { 1.0 };
     let (mut samples, mut spare) = (Vec::new(), None);
-    let mut scratch = vec![0; traffic.plan.len()];
     let timer = Timer::start(traffic.plan.time)?;
     let mut started = Instant::now();
     for number in 0.. {
@@ -44,15 +42,8 @@ pub(super) fn measure<H: Host>(
                     spare = traffic.complete(finished)?;
                 }
             }
-            answered = answered
-                || spin
-                    && has_landed(
-                        endpoint,
-                        &traffic.inbox,
-                        &traffic.pattern,
-                        number,
-                        &mut scratch,
-                    )?;
+            answered =
+                answered || spin && traffic.pattern.has_landed(endpoint, &traffic.inbox, number)?;
             check_patience(started)?;
         }
         let ended = Instant::now();
@@ -67,21 +58,4 @@ pub(super) fn measure<H: Host>(
     let time = timer.elapsed();
     samples.sort_unstable_by(f32::total_cmp);
     Ok((time, [50, 99].map(|rank| f64::from(samples[samples.len() * rank / 100]) * 1e6 / legs)))
-}
-
-/// Whether the peer has written this message to `inbox`. Its last byte tells, and then all are checked.
-pub(super) fn has_landed<H: Host>(
-    endpoint: &mut Endpoint<H>,
-    inbox: &Grant,
-    pattern: &Pattern,
-    number: u64,
-    scratch: &mut [u8],
-) -> Result<bool> {
-    let mut last = [0];
-    endpoint.nic().copy_out(inbox, inbox.size() - 1, &mut last)?;
-    if !pattern.sequence.message(number).ends_with(&last) {
-        return Ok(false);
-    }
-    endpoint.nic().copy_out(inbox, 0, scratch)?;
-    pattern.sequence.verify(number, scratch).map(|()| true)
 }

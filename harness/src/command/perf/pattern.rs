@@ -34,6 +34,8 @@ impl Sequence {
 pub(super) struct Pattern {
     pub(super) sequence: Sequence,
     pub(super) region: Grant,
+    /// Where a message that the peer has written is copied to be checked.
+    scratch: Vec<u8>,
 }
 
 impl Pattern {
@@ -45,7 +47,7 @@ impl Pattern {
         let sequence = Sequence::new(message_len);
         let region = endpoint.grant(sequence.bytes.len(), access)?;
         endpoint.nic().copy_in(&region, 0, &sequence.bytes)?;
-        Ok(Self { sequence, region })
+        Ok(Self { sequence, region, scratch: Vec::new() })
     }
 
     pub(super) fn offset(number: u64) -> usize {
@@ -55,5 +57,22 @@ impl Pattern {
     pub(super) fn piece<M: Buffer>(&self, number: u64) -> Piece<M, ReadOnly> {
         let start = Self::offset(number);
         Piece::region(&self.region, start..start + self.sequence.message_len)
+    }
+
+    /// Whether the peer has written this message to `inbox`. Its last byte tells, and then all are checked.
+    pub(super) fn has_landed<H: Host>(
+        &mut self,
+        endpoint: &mut Endpoint<H>,
+        inbox: &Grant,
+        number: u64,
+    ) -> Result<bool> {
+        let mut last = [0];
+        endpoint.nic().copy_out(inbox, inbox.size() - 1, &mut last)?;
+        if !self.sequence.message(number).ends_with(&last) {
+            return Ok(false);
+        }
+        self.scratch.resize(self.sequence.message_len, 0);
+        endpoint.nic().copy_out(inbox, 0, &mut self.scratch)?;
+        self.sequence.verify(number, &self.scratch).map(|()| true)
     }
 }

@@ -23,14 +23,7 @@ pub(super) enum Mode {
 }
 
 impl Mode {
-    pub(super) fn name(self) -> &'static str {
-        match self {
-            Self::Write => "write",
-            Self::Read => "read",
-            Self::Send => "send",
-            Self::Atomic => "atomic",
-        }
-    }
+    pub(super) const NAMES: [&str; 4] = ["write", "read", "send", "atomic"];
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -9,7 +9,6 @@ use keyway::wire::lnet;
 use keyway::{Access, Conn, Grant, Listener, Offer, Piece, Request, Work, WorkKind};
 use keyway_platform::Host;
 
-use super::latency::has_landed;
 use super::pattern::Pattern;
 use super::plan::{Mode, Plan};
 use crate::command::backend::Program;
@@ -77,7 +76,6 @@ impl Visit {
         first: Request,
     ) -> Result<()> {
         let echoes_writes = self.plan.latency && self.plan.mode == Mode::Write;
-        let mut scratch = vec![0; if echoes_writes { self.plan.len() } else { 0 }];
         let mut first = Some(first);
         // One-sided work raises nothing here, so silence means something only after the run's end.
         let mut due = Instant::now();
@@ -92,7 +90,7 @@ impl Visit {
                 }
             }
             if let (true, [(conn, number)]) = (echoes_writes, &mut self.lanes[..])
-                && has_landed(endpoint, &self.target, &self.pattern, *number, &mut scratch)?
+                && self.pattern.has_landed(endpoint, &self.target, *number)?
             {
                 let echo = Work::write(self.pattern.piece(*number), self.client_inbox.remote());
                 endpoint.post(conn.qp(), echo)?;

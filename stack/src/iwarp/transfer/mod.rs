@@ -16,9 +16,8 @@ use responder::Responder;
 
 use super::closing::Closing;
 use super::startup::{Agreement, Rtr};
-use super::stream::establish;
 use super::{Arrived, Tcp};
-use crate::device::{Queues, Status};
+use crate::device::{EventKind, Phase, Queues, Status};
 use crate::storage::Storage;
 use crate::wire::iwarp::{
     Cause, Evidence, Framer, MIN_SEGMENT, Message, Part, Place, Reader, Role, Segment,
@@ -127,9 +126,13 @@ fn remote(place: Place) -> Remote {
 #[derive(Clone, Copy, Debug)]
 struct Msn(u32);
 
-impl Msn {
-    const FIRST: Self = Self(1);
+impl Default for Msn {
+    fn default() -> Self {
+        Self(1)
+    }
+}
 
+impl Msn {
     #[inline]
     fn take(&mut self) -> u32 {
         let next = self.0.wrapping_add(1);
@@ -346,6 +349,11 @@ impl Open {
         }
         Ok(true)
     }
+}
+
+pub(super) fn establish<S: Storage>(queues: &mut Queues<'_, S>) {
+    queues.state.phase = Phase::Rts;
+    queues.raise(EventKind::Established);
 }
 
 /// Completes with an error the work request that a bad `segment` was for, if there is one.

@@ -16,6 +16,7 @@ use crate::{Remote, Rkey};
 /// this opens no memory to the peer. Some NICs treat key zero specially.
 const SINK: Place = Place::new(Rkey(1), 0);
 
+#[derive(Default)]
 pub(super) struct Requester {
     /// The READs and atomics that may be in flight (the ORD), and the number that are.
     pub(super) depth: u16,
@@ -38,23 +39,18 @@ const fn place(at: Remote) -> Place {
 }
 
 #[inline]
+fn read_request(source: Place, len: u32) -> Message {
+    Message::ReadRequest(ReadRequest { sink: SINK, len: len.into(), source })
+}
+
+#[inline]
 const fn is_rd_atomic(op: &Op) -> bool {
     matches!(op, Op::Read { .. } | Op::Atomic { .. })
 }
 
 impl Requester {
-    pub(super) const fn new(depth: u16) -> Self {
-        Self {
-            depth,
-            rd_atomics: 0,
-            awaits_rtr_response: false,
-            sent: 0,
-            placed: 0,
-            owes_immediate: false,
-            sends: Msn::FIRST,
-            requests: Msn::FIRST,
-            atomic_responses: Msn::FIRST,
-        }
+    pub(super) fn new(depth: u16) -> Self {
+        Self { depth, ..Self::default() }
     }
 
     #[inline]
@@ -85,11 +81,7 @@ impl Requester {
             }
             Rtr::Read => {
                 self.awaits_rtr_response = true;
-                self.start_rd_atomic(Message::ReadRequest(ReadRequest {
-                    sink: SINK,
-                    len: 0.into(),
-                    source: SINK,
-                }))
+                self.start_rd_atomic(read_request(SINK, 0))
             }
         };
         writer.write(&segment, &[]);
@@ -141,8 +133,7 @@ impl Requester {
                 }
             }
             Op::Read { from } => {
-                let request = ReadRequest { sink: SINK, len: len.into(), source: place(from) };
-                writer.write(&self.start_rd_atomic(Message::ReadRequest(request)), &[]);
+                writer.write(&self.start_rd_atomic(read_request(place(from), len)), &[]);
             }
             Op::Atomic { at, atomic } => {
                 let request = AtomicRequest::new(self.requests.0, place(at), atomic);

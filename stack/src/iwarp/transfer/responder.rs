@@ -10,6 +10,7 @@ use crate::wire::iwarp::{
     AtomicRequest, AtomicResponse, Cause, ImmediateReader, Message, Place, Segment,
 };
 
+#[derive(Default)]
 pub(super) struct Responder {
     /// The READs and atomics that may wait at once.
     resources: u16,
@@ -50,23 +51,9 @@ fn reach<'q, S: Storage>(
 
 impl Responder {
     pub(super) fn new(resources: u16) -> Self {
-        Self {
-            // siw rounds the number that it is told up to a power of two. The rows are as many.
-            resources: if resources == 0 {
-                0
-            } else {
-                resources.checked_next_power_of_two().unwrap_or(0)
-            },
-            ring: Ring::default(),
-            sent: 0,
-            placed: 0,
-            written: 0,
-            is_in_write: false,
-            immediates: ImmediateReader::default(),
-            sends: Msn::FIRST,
-            requests: Msn::FIRST,
-            atomic_responses: Msn::FIRST,
-        }
+        // siw rounds the number that it is told up to a power of two. The rows are as many.
+        let rounded = resources.checked_next_power_of_two().filter(|_| resources != 0);
+        Self { resources: rounded.unwrap_or(0), ..Self::default() }
     }
 
     #[inline]
@@ -162,15 +149,12 @@ impl Responder {
             Message::Send { offset, invalidate, solicited } => {
                 self.placed = self.check_send(segment, offset, len, cx)?;
                 if segment.last {
-                    let status = invalidate.map_or(Some(Status::Success), |key| {
-                        cx.queues.invalidate(key).ok().map(|()| Status::Invalidated(key))
-                    });
-                    self.deliver(
-                        self.placed,
-                        status.ok_or(Cause::CANNOT_INVALIDATE)?,
-                        solicited,
-                        cx,
-                    );
+                    let status = match invalidate {
+                        None => Status::Success,
+                        Some(key) if cx.queues.invalidate(key).is_ok() => Status::Invalidated(key),
+                        Some(_) => return Err(Cause::CANNOT_INVALIDATE),
+                    };
+                    self.deliver(self.placed, status, solicited, cx);
                 }
             }
             Message::Immediate { data, solicited } if cx.extensions => {

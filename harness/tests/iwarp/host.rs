@@ -11,10 +11,14 @@ use keyway::iwarp::Cause;
 use keyway::state::{Init, Up};
 use keyway::{
     Access, CloseReason, Conn, Cq, Dial, Event, Failure, Inline, Listener, Offer, Pd, Qp, QpConfig,
-    Rc, Remote, Work, WorkKind,
+    Rc, Work, WorkKind,
 };
-use keyway_platform::{Host, IwarpHost, crc32c};
+use keyway_platform::{Host, IwarpHost};
+use nix::libc;
+use rustix::process::{Signal, getpid, kill_process};
 use socket2::{Domain, SockRef, Socket, Type};
+
+use crate::script::{CRC, REQUEST, fpdu, frame, send, tagged};
 
 const MESSAGES: usize = 64;
 const MESSAGE_LEN: usize = 16 << 10;
@@ -64,7 +68,7 @@ impl Side {
         socket.connect(&listener.address().into()).unwrap();
         let mut socket = TcpStream::from(socket);
         socket.set_nodelay(true).unwrap();
-        socket.write_all(b"MPA ID Req Frame\x40\x01\0\0").unwrap();
+        socket.write_all(&frame(REQUEST, CRC, 1, &[])).unwrap();
         let conn = self.accept(&listener);
         socket.read_exact(&mut [0; 20]).unwrap();
         (conn, socket)
@@ -82,9 +86,10 @@ impl Side {
         (0..50).for_each(|_| self.host.wait(Some(Duration::ZERO)).unwrap());
     }
 
-    fn completed(&mut self, kind: WorkKind) -> usize {
+    /// The kinds of the requests that have succeeded.
+    fn completed(&mut self) -> Vec<WorkKind> {
         let all = from_fn(|| self.host.nic().poll(&self.cq));
-        all.filter(|done| done.kind == kind && done.result.is_ok()).count()
+        all.filter(|done| done.result.is_ok()).map(|done| done.kind).collect()
     }
 
     fn await_close(&mut self) -> CloseReason {
@@ -96,25 +101,6 @@ impl Side {
             }
         }
     }
-}
-
-fn fpdu(segment: &[u8]) -> Vec<u8> {
-    let mut bytes = [&(segment.len() as u16).to_be_bytes(), segment].concat();
-    bytes.resize(bytes.len().next_multiple_of(4), 0);
-    bytes.extend(crc32c(0, &bytes).to_le_bytes());
-    bytes
-}
-
-fn write(at: Remote, payload: &[u8]) -> Vec<u8> {
-    fpdu(
-        &[&[0xC1, 0x40][..], &at.rkey.0.to_be_bytes(), &at.address.to_be_bytes(), payload].concat(),
-    )
-}
-
-fn send(msn: u32, payload: &[u8]) -> Vec<u8> {
-    fpdu(
-        &[&[0x41, 0x43][..], [0, 0, msn, 0].map(u32::to_be_bytes).as_flattened(), payload].concat(),
-    )
 }
 
 fn send_and_leave(way: &str, server: SocketAddr) {
@@ -131,8 +117,7 @@ fn send_and_leave(way: &str, server: SocketAddr) {
         "discard" => client.host.nic().discard(conn).unwrap(),
         "close" => drop(client.host.nic().close(conn).unwrap()),
         "exit" => std::process::exit(0),
-        // SAFETY: the call takes no pointer.
-        "kill" => assert_eq!(unsafe { libc::raise(libc::SIGKILL) }, 0),
+        "kill" => kill_process(getpid(), Signal::KILL).unwrap(),
         _ => {}
     }
 }
@@ -173,10 +158,10 @@ fn a_send_completes_only_once_the_peers_tcp_has_it() {
     let mut side = Side::new();
     let (conn, mut socket) = side.accept_socket();
     SockRef::from(&socket).set_recv_buffer_size(64 << 10).unwrap();
-    socket.write_all(&send(1, b"go")).unwrap();
+    socket.write_all(&fpdu(&send(1, b"go"))).unwrap();
     side.post_messages(&conn);
     side.run();
-    let completed = side.completed(WorkKind::Send);
+    let completed = side.completed().iter().filter(|&&kind| kind == WorkKind::Send).count();
     let held = socket.peek(&mut vec![0; 2 * MESSAGES * MESSAGE_LEN]).unwrap();
     assert!(
         completed * MESSAGE_LEN <= held,
@@ -198,7 +183,7 @@ fn a_send_completes_though_the_bytes_behind_it_are_not_acknowledged() {
     let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
     socket.set_recv_buffer_size(8 << 10).unwrap();
     let (conn, mut socket) = side.accept_from(socket);
-    socket.write_all(&send(1, b"go")).unwrap();
+    socket.write_all(&fpdu(&send(1, b"go"))).unwrap();
     assert_eq!(side.host.next_done(&side.cq).unwrap().kind, WorkKind::Recv);
     // The peer reads nothing, so its window closes inside the write that carries both.
     let long = side.host.alloc(32 << 10).unwrap();
@@ -213,17 +198,9 @@ fn data_segments_received(socket: &TcpStream) -> u32 {
     const DATA_SEGS_IN: usize = 38;
     let mut info = [0u32; DATA_SEGS_IN + 1];
     let mut len = size_of_val(&info) as libc::socklen_t;
+    let (fd, to) = (socket.as_raw_fd(), info.as_mut_ptr().cast());
     // SAFETY: the system writes at most `len` bytes, which `info` has.
-    let status = unsafe {
-        libc::getsockopt(
-            socket.as_raw_fd(),
-            libc::IPPROTO_TCP,
-            libc::TCP_INFO,
-            info.as_mut_ptr().cast(),
-            &raw mut len,
-        )
-    };
-    assert_eq!(status, 0);
+    assert_eq!(unsafe { libc::getsockopt(fd, libc::IPPROTO_TCP, libc::TCP_INFO, to, &mut len) }, 0);
     info[DATA_SEGS_IN]
 }
 
@@ -231,13 +208,13 @@ fn data_segments_received(socket: &TcpStream) -> u32 {
 fn a_peer_that_was_slow_to_acknowledge_is_prompted_by_a_second_segment() {
     let mut side = Side::new();
     let (conn, mut socket) = side.accept_socket();
-    socket.write_all(&send(1, b"go")).unwrap();
+    socket.write_all(&fpdu(&send(1, b"go"))).unwrap();
     assert_eq!(side.host.next_done(&side.cq).unwrap().kind, WorkKind::Recv);
     for (msn, segments) in [(1, 1), (2, 2)] {
         let before = data_segments_received(&socket);
         side.host.nic().post(conn.qp(), Work::send(Inline::new(b"message"))).unwrap();
         side.host.wait(Some(Duration::ZERO)).unwrap();
-        let expected = send(msn, b"message");
+        let expected = fpdu(&send(msn, b"message"));
         let mut found = vec![0; expected.len()];
         socket.read_exact(&mut found).unwrap();
         assert_eq!((found, data_segments_received(&socket) - before), (expected, segments));
@@ -253,22 +230,20 @@ fn a_reset_is_no_clean_close_and_what_came_before_it_is_delivered() {
     for writes_first in [false, true] {
         let mut side = Side::new();
         let (conn, mut socket) = side.accept_socket();
-        socket.write_all(&[send(1, b"one"), send(2, b"two")].concat()).unwrap();
+        socket.write_all(&[fpdu(&send(1, b"one")), fpdu(&send(2, b"two"))].concat()).unwrap();
         SockRef::from(&socket).set_linger(Some(Duration::ZERO)).unwrap();
         drop(socket);
         if writes_first {
             side.host.nic().post(conn.qp(), Work::send(Inline::new(b"unheard"))).unwrap();
         }
         assert_eq!(side.await_close(), CloseReason::Aborted);
-        let all = from_fn(|| side.host.nic().poll(&side.cq));
-        let kinds: Vec<_> = all.filter(|done| done.result.is_ok()).map(|done| done.kind).collect();
-        assert_eq!(kinds, [WorkKind::Recv; 2]);
+        assert_eq!(side.completed(), [WorkKind::Recv; 2]);
     }
 }
 
 #[test]
 fn a_close_is_clean_only_between_messages() {
-    let bytes = send(1, b"message");
+    let bytes = fpdu(&send(1, b"message"));
     for len in [0, 1, 20, bytes.len() - 1, bytes.len()] {
         let mut side = Side::new();
         let (_conn, mut socket) = side.accept_socket();
@@ -287,14 +262,12 @@ fn no_byte_of_a_bad_fpdu_is_placed_however_it_arrives() {
         let (_conn, mut socket) = side.accept_socket();
         let buffer = side.host.alloc(2 * LONGEST).unwrap();
         let grant = side.host.nic().grant(&side.pd, buffer, Access::WRITE).unwrap();
-        let good = write(grant.remote(), &[1; LONGEST]);
-        let mut bad = write(grant.remote().plus(LONGEST as u64), &[2; LONGEST]);
+        let good = fpdu(&tagged(0, grant.remote(), &[1; LONGEST]));
+        let mut bad = fpdu(&tagged(0, grant.remote().plus(LONGEST as u64), &[2; LONGEST]));
         bad[100] ^= 1;
-        for fpdu in [good, bad] {
-            for piece in fpdu.chunks(piece_len) {
-                socket.write_all(piece).unwrap();
-                side.run();
-            }
+        for piece in good.chunks(piece_len).chain(bad.chunks(piece_len)) {
+            socket.write_all(piece).unwrap();
+            side.run();
         }
         assert_eq!(side.await_close(), CloseReason::Failed(Failure::Protocol(Cause::CRC)));
         let region = side.host.nic().revoke(grant).unwrap();
