@@ -96,14 +96,12 @@ fn a_bad_fragment_ends_the_connection_and_gives_its_room_back() {
     ];
     for (sends, reason) in cases {
         let (mut world, host) = raw::world(|setup| setup.queue = 6000);
-        let conn = raw::connect(&mut world, host);
-        raw::post(&mut world, host, &conn, sends);
+        let _conn = raw::connect(&mut world, host, sends);
         assert_eq!(world.until(|world| world[A].downs.pop()), reason);
 
-        let conn = raw::connect(&mut world, host);
         // A checksum of zero stands for none, and an acknowledgement may come between fragments.
         let last = [header(1, 5000).as_bytes(), &[0; 904]].concat().into();
-        raw::post(&mut world, host, &conn, &[first.clone(), zeros(48), last]);
+        let _conn = raw::connect(&mut world, host, &[first.clone(), zeros(48), last]);
         assert_eq!(world.receive(A), zeros(5000));
     }
 }
@@ -111,14 +109,9 @@ fn a_bad_fragment_ends_the_connection_and_gives_its_room_back() {
 #[test]
 fn only_a_resent_message_can_be_a_duplicate() {
     let (mut world, host) = raw::world(|_| ());
-    let conn = raw::connect(&mut world, host);
     let sends = [(5, false), (5, true), (4, true), (9, true), (1, false), (2, true)];
-    let sends = sends.map(|(sequence, resent)| {
-        let mut header = header(sequence, 1);
-        header.flags.set_retransmitted(resent);
-        fragment(header, &[sequence as u8])
-    });
-    raw::post(&mut world, host, &conn, &sends);
+    let sends = sends.map(|(number, is_resent)| raw::numbered(number, is_resent));
+    let _conn = raw::connect(&mut world, host, &sends);
     assert_eq!([(); 4].map(|()| world.receive(A)[0]), [5, 9, 1, 2]);
     assert_eq!(world[A].rds.counters().duplicates, 2);
 }
@@ -126,26 +119,23 @@ fn only_a_resent_message_can_be_a_duplicate() {
 #[test]
 fn the_second_copy_of_a_restarted_peers_unfinished_message_is_no_duplicate() {
     let (mut world, host) = raw::world(|_| ());
-    let conn = raw::connect(&mut world, host);
-    raw::post(&mut world, host, &conn, &[fragment(header(500, 1), &[0])]);
+    let _conn = raw::connect(&mut world, host, &[fragment(header(500, 1), &[0])]);
     assert_eq!(world.receive(A).len(), 1);
 
-    let (conn, mut first) = (raw::connect(&mut world, host), header(1, 4097));
-    raw::post(&mut world, host, &conn, &[fragment(first, &[0; 4096])]);
+    let mut first = header(1, 4097);
+    let _conn = raw::connect(&mut world, host, &[fragment(first, &[0; 4096])]);
     world.run_for(Duration::from_millis(1));
 
-    let conn = raw::connect(&mut world, host);
     first.flags.set_retransmitted(true);
-    raw::post(&mut world, host, &conn, &[fragment(first, &[0; 4096]), fragment(first, &[0])]);
+    let _conn =
+        raw::connect(&mut world, host, &[fragment(first, &[0; 4096]), fragment(first, &[0])]);
     assert_eq!(world.receive(A).len(), 4097);
 }
 
 #[test]
 fn a_host_that_pings_and_leaves_is_not_dialled_for_ever() {
     let (mut world, host) = raw::world(|setup| setup.capacity.connections = 1);
-    let (conn, mut ping) = (raw::connect(&mut world, host), header(1, 0));
-    ping.destination.set(0);
-    raw::post(&mut world, host, &conn, &[fragment(ping, &[])]);
+    let _conn = raw::connect(&mut world, host, &[raw::ping(1)]);
     world.run_for(Duration::from_millis(1));
     assert!(!world[A].rds.is_settled());
     world.net.partition(world[A].host, host);
@@ -157,13 +147,7 @@ fn a_host_that_pings_and_leaves_is_not_dialled_for_ever() {
 #[test]
 fn unacknowledged_answers_to_pings_leave_room_for_the_application() {
     let (mut world, host) = raw::world(|setup| setup.capacity.messages = 4);
-    let conn = raw::connect(&mut world, host);
-    let pings = [1, 2, 3, 4, 5].map(|sequence| {
-        let mut header = header(sequence, 0);
-        header.destination.set(0);
-        fragment(header, &[])
-    });
-    raw::post(&mut world, host, &conn, &pings);
+    let _conn = raw::connect(&mut world, host, &[1, 2, 3, 4, 5].map(raw::ping));
     world.run_for(Duration::from_millis(1));
     assert_eq!(world[A].rds.counters().unanswered_pings, 3);
     let results =
@@ -178,7 +162,6 @@ fn random_headers_leave_the_endpoint_working() {
         let (mut world, host) = raw::world(|setup| {
             (setup.queue, setup.capacity.connections, setup.config.recv_ring) = (6000, 1, 8);
         });
-        let conn = raw::connect(&mut world, host);
         let sends = [(); 12].map(|()| {
             let mut header: Header = zerocopy::transmute!(rng.random::<[u8; 48]>());
             let len = [0, 1, 100, 4096, 4097, 8192, u32::MAX][rng.random_range(0..7)];
@@ -187,11 +170,10 @@ fn random_headers_leave_the_endpoint_working() {
             (header.len, header.source, header.destination) = (len.into(), source, destination);
             fragment(header, &zeros(len.min(4096) as usize))
         });
-        raw::post(&mut world, host, &conn, &sends);
+        let _conn = raw::connect(&mut world, host, &sends);
         world.run_for(Duration::from_millis(1));
 
-        let conn = raw::connect(&mut world, host);
-        raw::post(&mut world, host, &conn, &[fragment(header(1, 2), b"ok")]);
+        let _conn = raw::connect(&mut world, host, &[fragment(header(1, 2), b"ok")]);
         world.until(|world| world[A].take().filter(|bytes| **bytes == *b"ok"));
     }
 }
@@ -229,7 +211,7 @@ fn a_refused_message_comes_back_whole() {
 #[test]
 fn an_acknowledgement_does_not_make_good_a_read_that_failed() {
     let (mut world, host) = raw::world(|_| ());
-    let conn = raw::connect(&mut world, host);
+    let conn = raw::connect(&mut world, host, &[]);
     // The READ is never answered.
     world.net.tap(|_, frame| match frame.packet().unwrap().header.operation {
         Operation::Read(_) => Verdict::Drop,

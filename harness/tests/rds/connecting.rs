@@ -1,29 +1,18 @@
 //! Versions, types of service, crossed requests and redials.
 
-use std::cell::RefCell;
-use std::rc::Rc;
 use std::time::Duration;
 
 use keyway::rds::{Message, Reason, Version};
 use keyway::wire::cm;
 use keyway::wire::rds::listening_port;
 use keyway::{CloseReason, Dial, Instant, Offer, RejectReason};
-use keyway_harness::sim::{Faults, Verdict};
+use keyway_harness::sim::{Faults, Frame, Verdict};
 
 use crate::raw;
 use crate::world::{A, B, PORT, World, ipv4, zeros};
 
-/// Records when each request to connect is sent.
-fn requests(world: &mut World) -> Rc<RefCell<Vec<(Instant, cm::Req)>>> {
-    let seen = Rc::<RefCell<Vec<_>>>::default();
-    let log = Rc::clone(&seen);
-    world.net.tap(move |now, frame| {
-        if let Some((_, cm::Message::Req(req))) = frame.cm() {
-            log.borrow_mut().push((now, *req));
-        }
-        Verdict::Pass
-    });
-    seen
+fn request(frame: &Frame) -> Option<cm::Req> {
+    if let (_, cm::Message::Req(req)) = frame.cm()? { Some(*req) } else { None }
 }
 
 #[test]
@@ -42,7 +31,7 @@ fn any_two_versions_meet_at_the_older() {
 #[test]
 fn each_type_of_service_has_a_connection_with_its_own_marking() {
     let mut world = World::pair(1, |_, _| ());
-    let requests = requests(&mut world);
+    let requests = world.record(request);
     for tos in [0, 0xb8, 0, 0xb8] {
         world.send(A, Message::new(zeros(1)).tos(tos));
     }
@@ -50,7 +39,7 @@ fn each_type_of_service_has_a_connection_with_its_own_marking() {
     let marks = |req: &cm::Req| {
         (req.private_data[12], req.path.traffic_class, req.path.service_level.get())
     };
-    let asked: Vec<_> = requests.borrow().iter().map(|(_, req)| marks(req)).collect();
+    let asked: Vec<_> = requests.try_iter().map(|(_, req)| marks(&req)).collect();
     assert_eq!(asked, [(0, 0, 0), (0xb8, 0xb8, 8)]);
     assert_eq!(world[B].ups, [(0, Version::V4_1), (0xb8, Version::V4_1)]);
 }
@@ -75,11 +64,11 @@ fn crossed_requests_end_in_one_connection() {
 #[test]
 fn redials_back_off_to_a_second_and_succeed_when_the_peer_starts() {
     let (mut world, host) = raw::world(|_| ());
-    let requests = requests(&mut world);
+    let requests = world.record(request);
     world.send_to(A, (ipv4(B), PORT).into(), zeros(7)).unwrap();
     world.run_for(Duration::from_secs(20));
 
-    let times: Vec<_> = requests.borrow().iter().map(|&(time, _)| time).collect();
+    let times: Vec<_> = requests.try_iter().map(|(time, _)| time).collect();
     let round_trip = Duration::from_micros(50);
     for (attempt, pair) in times.windows(2).enumerate() {
         let ceiling = Duration::from_millis(((1u64 << attempt.min(11)) / 2).min(1000));
@@ -143,5 +132,5 @@ fn a_peer_that_has_gone_is_replaced_even_if_its_queue_pair_would_go_on_trying() 
     assert!(raw::dial(&mut world, host, &raw::hello(3, 1, 3)).0.is_err());
     world.run_for(Duration::from_secs(2));
     assert_eq!(world[A].downs, [Reason::Replaced]);
-    let _new = raw::connect(&mut world, host);
+    let _new = raw::connect(&mut world, host, &[]);
 }

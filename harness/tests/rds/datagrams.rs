@@ -24,8 +24,7 @@ fn every_size_crosses_both_ways_on_every_path() {
             world.send(from, Message::new(pattern(size, from)).tos(tos).tag(size as u64));
             let sender = world[from].address();
             world.until(|world| {
-                let node = &mut world[1 - from];
-                let datagram = node.rds.recv_from(&node.socket)?;
+                let datagram = world[1 - from].recv()?;
                 assert_eq!((datagram.from, datagram.tos, datagram.truncated), (sender, tos, 0));
                 assert!(*datagram.bytes == *pattern(size, from));
                 Some(())
@@ -42,10 +41,7 @@ fn a_ping_is_answered_from_port_zero_and_an_unbound_port_swallows() {
     let mut world = World::pair(1, |_, _| ());
     world.send_to(A, (ipv4(B), PORT + 1).into(), zeros(5000)).unwrap();
     world.send_to(A, (ipv4(B), 0).into(), zeros(0)).unwrap();
-    let from = world.until(|world| {
-        let node = &mut world[A];
-        node.rds.recv_from(&node.socket).map(|pong| (pong.from, pong.bytes.len()))
-    });
+    let from = world.until(|world| world[A].recv().map(|pong| (pong.from, pong.bytes.len())));
     assert_eq!(from, ((ipv4(B), 0).into(), 0));
     world.settle();
     assert_eq!((world[A].sent.len(), world[B].sent.len()), (2, 0));
@@ -79,8 +75,7 @@ fn a_datagram_longer_than_the_whole_queue_says_how_much_is_missing() {
     let mut world = World::pair(1, |_, setup| setup.queue = queue_len(1, 5000));
     world.send(A, pattern(20_000, 0));
     world.settle();
-    let node = &mut world[B];
-    let datagram = node.rds.recv_from(&node.socket).unwrap();
+    let datagram = world[B].recv().unwrap();
     assert_eq!((datagram.bytes, datagram.truncated), (&*pattern(5000, 0), 15_000));
 }
 
@@ -91,17 +86,10 @@ fn a_cookie_is_written_and_read_as_often_as_it_was_lent_for() {
         let (rds, nic) = world.parts(A);
         let region = rds.lend(nic, zeros(9000), Access::READ | Access::WRITE, uses).unwrap();
         world.send(A, Message::new(zeros(0)).cookie(region.cookie()));
-        let cookie = world.until(|world| {
-            let node = &mut world[B];
-            node.rds.recv_from(&node.socket)?.cookie
-        });
+        let cookie = world.until(|world| world[B].recv()?.cookie);
 
         world.send(B, Message::new(zeros(1)).write(pattern(8000, 7), cookie.plus(1000)));
-        let done = world.until(|world| {
-            let node = &mut world[A];
-            node.rds.recv_from(&node.socket)?.rdma_done
-        });
-        assert_eq!(done, region.cookie().rkey);
+        assert_eq!(world.until(|world| world[A].recv()?.rdma_done), region.cookie().rkey);
         world.send(B, Message::new(zeros(2)).read(zeros(9000), cookie));
         world.send(B, zeros(3));
         world.settle();

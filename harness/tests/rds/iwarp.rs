@@ -3,10 +3,10 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use keyway::rds::{Capacity, Config, Event, Rds, Tables, queue_len};
-use keyway_platform::{Clock, Heap, Host, IwarpHost};
+use keyway::rds::{Event, queue_len};
+use keyway_platform::{Clock, Host, IwarpHost};
 
-use crate::world::{PORT, pattern, zeros};
+use crate::world::{PORT, Setup, pattern, zeros};
 
 #[test]
 fn a_sender_keeps_within_the_receive_ring_without_being_told_to() {
@@ -14,11 +14,9 @@ fn a_sender_keeps_within_the_receive_ring_without_being_told_to() {
     let [_, _, high, low] = std::process::id().to_be_bytes();
     let addresses = [1, 2].map(|last| IpAddr::from([127, 128 | high & 63, low, last]));
     let mut ends = addresses.map(|address| {
-        let (mut host, mut config) = (IwarpHost::new(address).unwrap(), Config::new(address));
-        config.recv_ring = 8;
-        let tables = Tables::<Heap>::allocate(&Capacity::default()).unwrap();
-        let memory = zeros(config.memory_len(Capacity::default().connections));
-        let mut rds = Rds::open(host.nic(), &config, tables, memory, &mut rand::rng()).unwrap();
+        let (mut host, mut setup) = (IwarpHost::new(address).unwrap(), Setup::at(address));
+        setup.config.recv_ring = 8;
+        let mut rds = setup.open(host.nic(), 1).unwrap();
         let socket = rds.bind(PORT, zeros(queue_len(1, LEN))).unwrap();
         (host, rds, socket)
     });

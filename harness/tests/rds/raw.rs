@@ -54,9 +54,9 @@ pub(crate) fn dial(
 }
 
 /// Connects as a peer that has restarted, if there is a connection already: its old queue pair is
-/// silent, and it dials again when it is rejected.
-pub(crate) fn connect(world: &mut World, host: HostId) -> Conn<Up> {
-    dial(world, host, &hello(3, 1, 3)).0.unwrap_or_else(|_| {
+/// silent, and it dials again when it is rejected. Then posts `sends`.
+pub(crate) fn connect(world: &mut World, host: HostId, sends: &[Bytes]) -> Conn<Up> {
+    let conn = dial(world, host, &hello(3, 1, 3)).0.unwrap_or_else(|_| {
         world.net.tap(|_, frame| if frame.cm().is_some() { Verdict::Pass } else { Verdict::Drop });
         let conn = (0..50).find_map(|_| {
             world.run_for(Duration::from_millis(100));
@@ -64,7 +64,9 @@ pub(crate) fn connect(world: &mut World, host: HostId) -> Conn<Up> {
         });
         world.net.tap(|_, _| Verdict::Pass);
         conn.expect("a restarted peer is let in")
-    })
+    });
+    post(world, host, &conn, sends);
+    conn
 }
 
 /// The header of a datagram for [`PORT`].
@@ -78,6 +80,19 @@ pub(crate) fn header(sequence: u64, len: u32) -> Header {
 pub(crate) fn fragment(mut header: Header, payload: &[u8]) -> Bytes {
     header.seal();
     [header.as_bytes(), payload].concat().into()
+}
+
+/// A datagram whose one byte is its number.
+pub(crate) fn numbered(number: u8, is_resent: bool) -> Bytes {
+    let mut header = header(number.into(), 1);
+    header.flags.set_retransmitted(is_resent);
+    fragment(header, &[number])
+}
+
+pub(crate) fn ping(sequence: u64) -> Bytes {
+    let mut header = header(sequence, 0);
+    header.destination.set(0);
+    fragment(header, &[])
 }
 
 pub(crate) fn post(world: &mut World, host: HostId, conn: &Conn<Up>, sends: &[Bytes]) {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use keyway::rds::{Reason, queue_len};
 use keyway::{Error, Table};
-use keyway_harness::sim::{Faults, SimRng, Verdict};
+use keyway_harness::sim::{Faults, SimRng};
 use rand::{RngExt, SeedableRng};
 
 use crate::world::{A, B, Bytes, World, pattern, zeros};
@@ -24,15 +24,11 @@ fn mostly_short(number: usize) -> Bytes {
 /// Sends until it is refused.
 fn send_numbers(world: &mut World, from: usize, next: &mut usize, end: usize) {
     while *next < end {
-        match world.send_to(from, world[1 - from].address(), mostly_short(*next)) {
-            Ok(()) => *next += 1,
-            Err(refused) => {
-                return assert!(matches!(
-                    refused.why,
-                    Error::Congested | Error::TableFull(Table::Messages)
-                ));
-            }
+        if let Err(refused) = world.send_to(from, world[1 - from].address(), mostly_short(*next)) {
+            let passing = [Error::Congested, Error::TableFull(Table::Messages)];
+            return assert!(passing.contains(&refused.why));
         }
+        *next += 1;
     }
 }
 
@@ -105,22 +101,16 @@ fn credits_spare_a_slow_reader_every_rnr_nak() {
         let mut world = World::pair(1, |_, setup| {
             (setup.config.credits, setup.config.recv_ring, setup.queue) = (credits, 4, 20_000);
         });
-        let naks = std::rc::Rc::new(std::cell::Cell::new(0));
-        let counter = naks.clone();
-        world.net.tap(move |_, frame| {
-            if let Operation::Ack(aeth) = frame.packet().unwrap().header.operation
-                && let Some(Syndrome::ReceiverNotReady(_)) = aeth.syndrome()
-            {
-                counter.set(counter.get() + 1);
-            }
-            Verdict::Pass
+        let answers = world.record(|frame| match frame.packet().unwrap().header.operation {
+            Operation::Ack(aeth) => aeth.syndrome(),
+            _ => None,
         });
         (100..150).for_each(|number| world.send(A, numbered(number)));
         for number in 100..150 {
             world.run_for(2 * MS);
             assert!(world.receive(B) == numbered(number));
         }
-        naks.get()
+        answers.try_iter().filter(|(_, it)| matches!(it, Syndrome::ReceiverNotReady(_))).count()
     });
     assert!(naks[0] == 0 && naks[1] > 0, "{naks:?}");
 }

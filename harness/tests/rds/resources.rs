@@ -10,11 +10,11 @@ use keyway_platform::Heap;
 
 use crate::world::{A, B, Node, Setup, World, ipv4, pattern, zeros};
 
-/// A host with tables for one endpoint with one connection, and no more.
-fn tight_host(world: &mut World, requests: usize) -> HostId {
+/// A host with tables for one endpoint and so many queue pairs, and no more.
+fn tight_host(world: &mut World, queue_pairs: usize, requests: usize) -> HostId {
     let mut capacity = Capacity::default();
     (capacity.queue_pairs, capacity.requests, capacity.regions, capacity.queues) =
-        (1, requests, 2, 2);
+        (queue_pairs, requests, 2, 2 * queue_pairs);
     world.net.add_with(Config::new(ipv4(A), Mtu::B1024), capacity).unwrap()
 }
 
@@ -34,7 +34,7 @@ fn grant(nic: &mut SimNic) -> Result<keyway::Grant, Error> {
 #[test]
 fn an_open_that_fails_at_any_step_takes_nothing() {
     let (mut world, setup) = (World::new(1), Setup::at(ipv4(A)));
-    let host = tight_host(&mut world, 200);
+    let host = tight_host(&mut world, 1, 200);
     let nic = &mut world.net[host];
     let refusal = |nic: &mut SimNic| setup.open(nic, 1).err();
 
@@ -55,9 +55,7 @@ fn a_connection_that_cannot_be_set_up_waits_for_the_nics_other_user() {
     // The other user holds requests that the receive ring needs, and then that the sends need.
     for (held, fails) in [(20, true), (6, false)] {
         let mut world = World::new(1);
-        let mut capacity = Capacity::default();
-        (capacity.queue_pairs, capacity.requests) = (2, 70);
-        let host = world.net.add_with(Config::new(ipv4(A), Mtu::B1024), capacity).unwrap();
+        let host = tight_host(&mut world, 2, 70);
         let nic = &mut world.net[host];
         let (pd, cq) = (nic.create_pd().unwrap(), nic.create_cq().unwrap());
         let other = nic.open::<Rc>(&QpConfig::new(&pd, &cq), Access::NONE).unwrap();
@@ -80,7 +78,7 @@ fn a_connection_that_cannot_be_set_up_waits_for_the_nics_other_user() {
 #[test]
 fn rings_shrink_to_what_the_device_allows() {
     let mut world = World::new(1);
-    let host = tight_host(&mut world, 140_000);
+    let host = tight_host(&mut world, 1, 140_000);
     let mut setup = Setup::at(ipv4(A));
     (setup.config.send_ring, setup.capacity.connections) = (u16::MAX, 1);
     assert!(world.net[host].limits().queue_depth <= u16::MAX.into());
@@ -92,7 +90,7 @@ fn rings_shrink_to_what_the_device_allows() {
 #[test]
 fn a_shutdown_in_full_flow_returns_every_buffer_and_leaves_the_nic_empty() {
     let mut world = World::new(1);
-    let host = tight_host(&mut world, 200);
+    let host = tight_host(&mut world, 1, 200);
     world.add(Setup::at(ipv4(B)));
     let peer = world[0].address();
     for round in 0..3 {

@@ -6,34 +6,25 @@ use keyway::Conn;
 use keyway::state::Up;
 use keyway_harness::sim::HostId;
 
-use crate::raw::{self, fragment, header};
-use crate::world::{A, B, PORT, Setup, World, ipv4, zeros};
+use crate::raw;
+use crate::world::{A, B, Bytes, PORT, Setup, World, ipv4, zeros};
 
 const MS: Duration = Duration::from_millis(1);
 
 /// One connection of a peer that behaves as Linux does. Each datagram holds its own number.
 fn connect_and_send(world: &mut World, host: HostId, resent: &[u8], new: &[u8]) -> Conn<Up> {
-    let conn = raw::connect(world, host);
-    send(world, host, &conn, resent, new);
+    let conn = raw::connect(world, host, &[numbered(resent, true), numbered(new, false)].concat());
+    world.run_for(10 * MS);
     conn
 }
 
-fn send(world: &mut World, host: HostId, conn: &Conn<Up>, resent: &[u8], new: &[u8]) {
-    for (numbers, is_resent) in [(resent, true), (new, false)] {
-        for &number in numbers {
-            let mut header = header(number.into(), 1);
-            header.flags.set_retransmitted(is_resent);
-            raw::post(world, host, conn, &[fragment(header, &[number])]);
-        }
-    }
-    world.run_for(10 * MS);
+fn numbered(numbers: &[u8], is_resent: bool) -> Vec<Bytes> {
+    numbers.iter().map(|&number| raw::numbered(number, is_resent)).collect()
 }
 
 /// The first byte of each datagram that is waiting, and whether it may be a repeat.
 fn arrivals(world: &mut World, node: usize) -> Vec<(u8, bool)> {
-    let node = &mut world[node];
-    let mut next = || node.rds.recv_from(&node.socket).map(|it| (it.bytes[0], it.maybe_repeated));
-    std::iter::from_fn(&mut next).collect()
+    std::iter::from_fn(|| world[node].recv().map(|it| (it.bytes[0], it.maybe_repeated))).collect()
 }
 
 /// Has `A`, with one row, take a datagram from `B` without being able to acknowledge it. Then so
@@ -57,7 +48,7 @@ fn reuse_the_row(remembered_peers: usize, others: usize) -> World {
         world.restart(other);
     }
     world.net.heal();
-    world.send(B, Box::<[u8]>::from([3]));
+    world.send(B, Bytes::from([3]));
     world.settle();
     world
 }
@@ -88,7 +79,7 @@ fn what_is_resent_to_a_restarted_endpoint_is_marked() {
     world.restart(A);
     world.net.heal();
     world.until(|world| (world[A].maybe_repeated > 0).then_some(()));
-    world.send(B, Box::<[u8]>::from([3]));
+    world.send(B, Bytes::from([3]));
     world.settle();
     assert_eq!(arrivals(&mut world, A), [(2, true), (3, false)]);
 }
@@ -128,7 +119,8 @@ fn a_resend_that_either_life_of_linux_could_have_made_is_reported() {
         let (mut world, host) = raw::world(|_| ());
         let first = connect_and_send(&mut world, host, &[], acknowledged);
         world.net.cut(world[A].host, host);
-        send(&mut world, host, &first, &[], unacknowledged);
+        raw::post(&mut world, host, &first, &numbered(unacknowledged, false));
+        world.run_for(10 * MS);
         assert_eq!(arrivals(&mut world, A).len(), acknowledged.len() + unacknowledged.len());
         world.until(|world| world[A].downs.pop());
         world.net.heal();

@@ -2,14 +2,15 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::ops::{Index, IndexMut};
+use std::sync::mpsc::{Receiver, channel};
 use std::time::Duration;
 
 use keyway::rds::{
-    Capacity, Config, Event, Message, Rds, Reason, Socket, Tables, Version, queue_len,
+    Capacity, Config, Datagram, Event, Message, Rds, Reason, Socket, Tables, Version, queue_len,
 };
-use keyway::{Error, Instant, Refused};
+use keyway::{Backend, Error, Instant, Nic, Refused};
 pub(crate) use keyway_harness::sim::model::{Buf as Bytes, salted as pattern, zeros};
-use keyway_harness::sim::{HostId, Network, SimNic, SimRng};
+use keyway_harness::sim::{Frame, HostId, Network, SimNic, SimRng, Verdict};
 use keyway_platform::Heap;
 use rand::SeedableRng;
 
@@ -36,7 +37,11 @@ impl Setup {
         Self { config: Config::new(address), capacity, queue: queue_len(3, 1 << 20) }
     }
 
-    pub(crate) fn open(&self, nic: &mut SimNic, seed: u64) -> Result<Rds<Heap>, Error> {
+    pub(crate) fn open(
+        &self,
+        nic: &mut Nic<impl Backend<Buf = Bytes>>,
+        seed: u64,
+    ) -> Result<Rds<Heap>, Error> {
         let memory = zeros(self.config.memory_len(self.capacity.connections));
         let (tables, rng) = (Tables::allocate(&self.capacity)?, &mut SimRng::seed_from_u64(seed));
         Rds::open(nic, &self.config, tables, memory, rng).map_err(Refused::give_up)
@@ -80,8 +85,12 @@ impl Node {
         (self.setup.config.address, PORT).into()
     }
 
+    pub(crate) fn recv(&mut self) -> Option<Datagram<'_>> {
+        self.rds.recv_from(&self.socket)
+    }
+
     pub(crate) fn take(&mut self) -> Option<Bytes> {
-        self.rds.recv_from(&self.socket).map(|datagram| datagram.bytes.into())
+        self.recv().map(|datagram| datagram.bytes.into())
     }
 
     fn poll(&mut self, nic: &mut SimNic, now: Instant) {
@@ -136,6 +145,19 @@ impl World {
         let Node { host, setup, .. } = self[node];
         self.net.restart(host);
         self.nodes[node] = Node::open(&mut self.net, host, setup);
+    }
+
+    /// Lets every frame pass, and records what `pick` makes of each.
+    pub(crate) fn record<T: 'static>(
+        &mut self,
+        pick: fn(&Frame) -> Option<T>,
+    ) -> Receiver<(Instant, T)> {
+        let (log, seen) = channel();
+        self.net.tap(move |now, frame| {
+            pick(frame).and_then(|it| log.send((now, it)).ok());
+            Verdict::Pass
+        });
+        seen
     }
 
     pub(crate) fn parts(&mut self, node: usize) -> (&mut Rds<Heap>, &mut SimNic) {

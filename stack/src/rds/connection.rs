@@ -4,100 +4,22 @@ use core::mem::{Discriminant, discriminant, replace, take};
 use core::time::Duration;
 
 use super::history::History;
-use super::outbox::Queue;
+use super::retained::{CongestionMap, Retained};
 use super::shared::Context;
 use super::state::{BUSY, PeerTerms, Session, State, offered_credits};
-use super::tables::CongestionMap;
-use super::{Event, Peer, Reason, Version};
+use super::{Peer, Reason, Version};
 use crate::counting::bump;
 use crate::lifecycle::{Down, log_refusal};
 use crate::log::debug;
 use crate::storage::Storage;
 use crate::table::Ix;
 use crate::wire::rds::Hello;
-use crate::{Backend, CloseReason, Error, Instant, Request, Table};
+use crate::{Backend, CloseReason, Instant, Request};
 
 /// The longest wait before a redial, in milliseconds.
 const MAX_BACK_OFF: u32 = 1000;
-/// How long to wait for an acknowledgement, a map or a fragment before sending a keepalive.
-const KEEPALIVE: Duration = Duration::from_secs(1);
-/// After this many keepalives, a connection that can make no progress is ended.
-const MAX_KEEPALIVES: u8 = 10;
 /// How long a peer has to show that it is alive, when a request says that it has restarted.
 const CHALLENGE_TIME: Duration = Duration::from_secs(2);
-/// How soon to post again when the NIC's other users have filled its table of requests.
-const CROWDED_RETRY: Duration = Duration::from_millis(1);
-
-/// The state that is kept across reconnections.
-#[derive(Default)]
-pub(super) struct Retained {
-    pub(super) queue: Queue,
-    pub(super) history: History,
-    /// Whether a message was refused on account of the peer's congestion map.
-    pub(super) awaits_map: bool,
-    /// When the next keepalive is due, and how many have gone before it.
-    pub(super) keepalive: Option<(Instant, u8)>,
-    pub(super) events: PendingEvents,
-}
-
-/// The events that have not been polled.
-#[derive(Default)]
-pub(super) struct PendingEvents {
-    down: Option<Reason>,
-    up: Option<Version>,
-    uncongested: bool,
-    pub(super) maybe_repeated: bool,
-    pub(super) maybe_lost: bool,
-}
-
-impl Retained {
-    pub(super) fn note_new_map(&mut self) {
-        self.events.uncongested |= take(&mut self.awaits_map);
-    }
-
-    /// Posts what it can. Returns when to try again, if the NIC had no room.
-    fn send<S: Storage, B: Backend<Buf = S::Buf>>(
-        &mut self,
-        session: &mut Session,
-        cx: &mut Context<'_, S, B>,
-    ) -> Result<Option<Instant>, Reason> {
-        self.queue.release(&mut cx.shared.outbox);
-        self.keep_alive(session, cx.now)?;
-        if session.challenged_until.is_some_and(|until| until <= cx.now) {
-            return Err(Reason::Replaced);
-        }
-        match session.transmit(&mut self.queue, cx) {
-            Ok(()) => Ok(None),
-            Err(Error::TableFull(Table::Requests)) => Ok(Some(cx.now.plus(CROWDED_RETRY))),
-            Err(why) => Err(why.into()),
-        }
-    }
-
-    /// Sends an acknowledgement now and then while waiting for the peer, because RC detects a dead
-    /// peer only by running out of retries.
-    fn keep_alive(&mut self, session: &mut Session, now: Instant) -> Result<(), Reason> {
-        let is_stuck = session.receiver.is_in_mid_message() || !session.credits.allow_send();
-        let waits = self.needs_peer() || session.receiver.is_in_mid_message();
-        self.keepalive = match self.keepalive {
-            _ if !waits => None,
-            None => Some((now.plus(KEEPALIVE), 0)),
-            Some((due, sent)) if due > now => Some((due, sent)),
-            Some((_, MAX_KEEPALIVES..)) if is_stuck && !session.receiver.is_blocked() => {
-                return Err(Reason::Silent);
-            }
-            Some((_, sent)) => {
-                session.sender.owes_ack = true;
-                Some((now.plus(KEEPALIVE), sent.saturating_add(1)))
-            }
-        };
-        Ok(())
-    }
-
-    /// Whether this side has a reason to dial. A peer that has something to send dials for itself.
-    const fn needs_peer(&self) -> bool {
-        !self.queue.is_empty() || self.awaits_map
-    }
-}
 
 pub(super) struct Connection {
     pub(super) peer: Peer,
@@ -136,21 +58,6 @@ impl Connection {
             missed_since: None,
             ended: (Instant::ZERO, Reason::Closed(CloseReason::Unreachable)),
         }
-    }
-
-    pub(super) const fn has_events(&self) -> bool {
-        let PendingEvents { down, up, uncongested, maybe_repeated, maybe_lost } =
-            &self.retained.events;
-        down.is_some() || up.is_some() || *uncongested || *maybe_repeated || *maybe_lost
-    }
-
-    pub(super) fn take_event<M>(&mut self) -> Option<Event<M>> {
-        let (events, peer) = (&mut self.retained.events, self.peer);
-        (events.down.take().map(|reason| Event::Down(peer, reason)))
-            .or_else(|| events.up.take().map(|version| Event::Up(peer, version)))
-            .or_else(|| take(&mut events.uncongested).then_some(Event::Uncongested(peer)))
-            .or_else(|| take(&mut events.maybe_repeated).then_some(Event::MaybeRepeated(peer)))
-            .or_else(|| take(&mut events.maybe_lost).then_some(Event::MaybeLost(peer)))
     }
 
     /// When it went down, if it can be evicted: nothing is queued, requested or left to report.
@@ -252,9 +159,11 @@ impl Connection {
                 session.challenged_until = None;
             }
             if session.has_acknowledged() && !session.rings.has_failed {
-                self.retained.history.note_released(session.receiver.ack);
+                self.retained.history.note_released(session.sender.ack);
             }
-            fault = session.receive((&self.peer, &mut self.retained, map), cx).err();
+            let Session { receiver, rings, sender, .. } = session;
+            fault =
+                receiver.receive((rings, sender), (&self.peer, &mut self.retained, map), cx).err();
         }
         if fault.is_some() || self.state.rings().is_some_and(|rings| rings.has_failed) {
             self.state.end(fault, cx);
@@ -293,7 +202,7 @@ impl Connection {
                     self.state.end(Some(self.ended.1), cx);
                 }
             }
-            State::Up(session) => match self.retained.send(session, cx) {
+            State::Up(session) => match session.transmit(&mut self.retained, cx) {
                 Ok(retry_at) => self.retry_at = retry_at,
                 Err(reason) => self.state.end(Some(reason), cx),
             },

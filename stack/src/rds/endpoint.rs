@@ -114,19 +114,14 @@ impl<S: Storage> Rds<S> {
     ) -> Result<(), Refused<Message<S::Buf>>> {
         let message = message.into();
         let peer = Peer { address: canonical(&to), tos: message.tos };
-        let checked =
-            message.check().and_then(|()| self.check(socket, &peer.address)).and_then(|()| {
-                self.needs_poll = true;
-                let (connection, map) = self.peers.entry(&peer)?;
-                let (byte, bit) = map_bit(to.port());
-                let is_congested = map.0.get(byte).is_some_and(|byte| byte & bit != 0);
-                connection.retained.awaits_map |= is_congested;
-                if is_congested {
-                    Err(Error::Congested)
-                } else {
-                    Ok(&mut connection.retained.queue)
-                }
-            });
+        let checked = self.check(socket, &peer.address, &message).and_then(|()| {
+            self.needs_poll = true;
+            let (connection, map) = self.peers.entry(&peer)?;
+            let (byte, bit) = map_bit(to.port());
+            let is_congested = map.0.get(byte).is_some_and(|byte| byte & bit != 0);
+            connection.retained.awaits_map |= is_congested;
+            (!is_congested).then_some(&mut connection.retained.queue).ok_or(Error::Congested)
+        });
         match checked {
             Ok(queue) => {
                 let entry = Entry::new(Some(message), socket.port(), to.port());
@@ -137,14 +132,15 @@ impl<S: Storage> Rds<S> {
         }
     }
 
-    fn check(&self, socket: &Socket, address: &IpAddr) -> Result<(), Error> {
+    fn check(&self, socket: &Socket, to: &IpAddr, message: &Message<S::Buf>) -> Result<(), Error> {
+        message.check()?;
         self.shared.sockets.0.find(socket.handle)?;
         let own = &self.shared.config.address;
-        if address.is_unspecified() || address.is_multicast() || *address == Ipv4Addr::BROADCAST {
+        if to.is_unspecified() || to.is_multicast() || *to == Ipv4Addr::BROADCAST {
             Err(Error::BadPeerAddress)
-        } else if address.is_ipv4() != own.is_ipv4() {
+        } else if to.is_ipv4() != own.is_ipv4() {
             Err(Error::NoLocalAddress)
-        } else if address == own {
+        } else if to == own {
             Err(Error::Unsupported("RDS cannot send to its own address"))
         } else {
             self.shared.outbox.entries.vacancy().map(drop)
@@ -206,15 +202,15 @@ impl<S: Storage> Rds<S> {
 
     fn take_event(&mut self) -> Option<Event<S::Buf>> {
         let mut connections = self.peers.connections.iter_mut();
-        let events = connections.find_map(|(_, connection)| connection.take_event());
+        let events = connections.find_map(|(_, each)| each.retained.events.pop(each.peer));
         events.or_else(|| self.shared.outbox.take_finished())
     }
 
     /// When [`poll`](Self::poll) is next due even if the NIC has no news. `None` is never.
     pub fn deadline(&self) -> Option<Instant> {
         let connections = || self.peers.connections.iter().map(|(_, connection)| connection);
-        let has_events = self.shared.outbox.has_finished() || connections().any(|c| c.has_events());
-        if self.needs_poll || has_events {
+        let has_events = connections().any(|each| each.retained.events.any());
+        if self.needs_poll || has_events || self.shared.outbox.has_finished() {
             return Some(Instant::ZERO);
         }
         connections().filter_map(|each| each.deadline(self.shared.config.patience)).min()
@@ -233,7 +229,9 @@ impl<S: Storage> Rds<S> {
     /// Stops listening and disconnects at once, [settled](Self::is_settled) or not.
     pub fn close<B: Backend<Buf = S::Buf>>(self, nic: &mut Nic<B>) -> Draining<S> {
         log_refusal(nic.unlisten(self.listener));
-        Draining::begin(nic, self.peers, self.shared, self.cq)
+        let mut draining = Draining { peers: self.peers, shared: self.shared, cq: self.cq };
+        draining.shut_down(nic);
+        draining
     }
 }
 

@@ -2,7 +2,8 @@
 //!
 //! RDS over RDMA does not say when a sender has restarted and numbers its messages from one again.
 //! A first copy with an old number shows it. If that copy is lost, the next is marked as resent,
-//! and looks like a duplicate. keyway sends a probe to rule that out, but Linux does not.
+//! and looks like a duplicate, here as in Linux's `rds_recv_incoming`. keyway sends a probe to rule
+//! that out, but Linux does not.
 
 use super::Peer;
 use crate::storage::Row;
@@ -92,16 +93,11 @@ impl Row for Remembered {
 
 /// Takes the history of `peer` out of `table`, or begins one.
 pub(super) fn recall(table: &mut [Remembered], peer: &Peer) -> History {
-    for row in table {
-        if let Remembered::Peer(known, history) = row
-            && known == peer
-        {
-            let history = *history;
-            *row = Remembered::Nobody;
-            return history;
-        }
+    let row = table.iter_mut().find(|row| matches!(row, Remembered::Peer(it, _) if it == peer));
+    match row.map(|row| core::mem::replace(row, Remembered::Nobody)) {
+        Some(Remembered::Peer(_, history)) => history,
+        _ => History::default(),
     }
-    History::default()
 }
 
 /// Puts `history` into `table`. If that is full, the oldest is forgotten.

@@ -86,7 +86,8 @@ impl<M: Buffer> Inbox<M> {
         self.wrap.unwrap_or(0).wrapping_add(self.tail).wrapping_sub(self.head)
     }
 
-    /// Marks the port above half full, and clears it at a quarter. Returns whether that is news.
+    /// Marks the port above half full, and clears it at half of that, as Linux's
+    /// `rds_recv_rcvbuf_delta` does with its limit. Returns whether that is news.
     pub(super) fn update_congestion(&mut self) -> bool {
         let mark = if self.congested { self.buffer.len() / 4 } else { self.buffer.len() / 2 };
         let was_congested = self.congested;

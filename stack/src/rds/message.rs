@@ -42,45 +42,37 @@ impl<M: Buffer> Message<M> {
     }
 
     /// Sends only the first `len` bytes.
-    pub fn first(mut self, len: usize) -> Self {
-        self.len = len;
-        self
+    pub fn first(self, len: usize) -> Self {
+        Self { len, ..self }
     }
 
     /// Sets the type of service: the traffic class, whose low four bits are the service level.
-    pub fn tos(mut self, tos: u8) -> Self {
-        self.tos = tos;
-        self
+    pub fn tos(self, tos: u8) -> Self {
+        Self { tos, ..self }
     }
 
     /// Sets the tag.
-    pub fn tag(mut self, tag: u64) -> Self {
-        self.tag = tag;
-        self
+    pub fn tag(self, tag: u64) -> Self {
+        Self { tag, ..self }
     }
 
     /// Shows the receiver the cookie of a [`Region`](super::Region).
-    pub fn cookie(mut self, cookie: Cookie) -> Self {
-        self.cookie = Some(cookie);
-        self
+    pub fn cookie(self, cookie: Cookie) -> Self {
+        Self { cookie: Some(cookie), ..self }
     }
 
     /// WRITEs all of `data` to the receiver's memory before the datagram arrives.
     ///
     /// Such a message is never sent twice: it fails if its connection ends while it is under way.
-    pub fn write(mut self, data: M, to: Cookie) -> Self {
-        self.rdma_buffer = Some(data);
-        self.transfer = Some(Transfer::Write(to));
-        self
+    pub fn write(self, data: M, to: Cookie) -> Self {
+        Self { rdma_buffer: Some(data), transfer: Some(Transfer::Write(to)), ..self }
     }
 
     /// Fills `into` from the receiver's memory before the datagram leaves.
     ///
     /// Such a message is never sent twice: it fails if its connection ends while it is under way.
-    pub fn read(mut self, into: M, from: Cookie) -> Self {
-        self.rdma_buffer = Some(into);
-        self.transfer = Some(Transfer::Read(from));
-        self
+    pub fn read(self, into: M, from: Cookie) -> Self {
+        Self { rdma_buffer: Some(into), transfer: Some(Transfer::Read(from)), ..self }
     }
 
     pub(super) fn check(&self) -> Result<(), Error> {

@@ -67,6 +67,7 @@ mod outbox;
 mod peers;
 mod receiver;
 mod regions;
+mod retained;
 mod rings;
 mod sender;
 mod shared;

@@ -5,10 +5,10 @@ use core::net::{IpAddr, SocketAddr};
 use super::Peer;
 use super::connection::Connection;
 use super::history::{Remembered, recall, remember};
+use super::retained::CongestionMap;
 use super::rings::Purpose;
 use super::shared::Context;
 use super::state::{BUSY, PeerTerms, Session, State};
-use super::tables::CongestionMap;
 use crate::counting::bump;
 use crate::invariant::Expected;
 use crate::lifecycle::log_refusal;
@@ -90,9 +90,8 @@ impl<S: Storage> Peers<S> {
         }
         while let Some(done) = cx.nic.poll(cx.cq) {
             let Some((ix, purpose)) = Purpose::of(done.tag).expected() else { continue };
-            if let Some(rings) =
-                self.connections.row_mut(ix).and_then(|each| each.state.rings().expected())
-            {
+            let connection = self.connections.row_mut(ix);
+            if let Some(rings) = connection.and_then(|it| it.state.rings().expected()) {
                 rings.complete(cx.memory(), &done, purpose);
             }
             if let Purpose::Transfer(message) = purpose {

@@ -8,14 +8,13 @@
 use core::ops::Range;
 use core::time::Duration;
 
-use super::connection::Retained;
 use super::history::Classification;
 use super::inbox::Place;
-use super::rings::Arrival;
+use super::retained::{CongestionMap, Retained};
+use super::rings::{Arrival, Rings};
+use super::sender::Sender;
 use super::shared::Context;
 use super::sockets::Sockets;
-use super::state::Session;
-use super::tables::CongestionMap;
 use super::{Peer, Reason};
 use crate::backend::Handle;
 use crate::counting::bump;
@@ -28,9 +27,6 @@ use crate::{Backend, Instant};
 const STALL_LIMIT: Duration = Duration::from_secs(1);
 
 pub(super) struct Receiver {
-    /// The last message received on this connection. One from an earlier connection may have come
-    /// from before the peer restarted, and would then acknowledge a new message of that number.
-    pub(super) ack: u64,
     incoming: Option<Incoming>,
     flow: Flow,
 }
@@ -62,7 +58,7 @@ enum Disposition {
 
 impl Receiver {
     pub(super) const fn new() -> Self {
-        Self { ack: 0, incoming: None, flow: Flow::Running }
+        Self { incoming: None, flow: Flow::Running }
     }
 
     pub(super) const fn is_in_mid_message(&self) -> bool {
@@ -123,57 +119,55 @@ impl Receiver {
         };
         disposition
     }
-}
 
-impl Session {
     /// Deals with what has arrived. An error is the reason to end the connection.
     pub(super) fn receive<S: Storage, B: Backend<Buf = S::Buf>>(
         &mut self,
+        (rings, sender): (&mut Rings, &mut Sender),
         (peer, retained, map): (&Peer, &mut Retained, &mut CongestionMap),
         cx: &mut Context<'_, S, B>,
     ) -> Result<(), Reason> {
-        while let Some(Arrival { header, payload }) =
-            self.rings.peek((cx.nic, &cx.shared.memory))?
-        {
+        while let Some(Arrival { header, payload }) = rings.peek((cx.nic, &cx.shared.memory))? {
             let header = header.ok_or(Reason::Fragment)?;
             if !header.is_intact() {
                 return Err(Reason::Checksum);
             }
             if !header.is_ack_only(payload.len()) {
-                let incoming = match self.receiver.incoming {
+                let incoming = match self.incoming {
                     Some(incoming) => incoming,
-                    None => match self.receiver.admit((peer, retained), &header, cx) {
+                    None => match self.admit((peer, retained), &header, cx) {
                         Some(disposition) => Incoming { header, offset: 0, disposition },
                         None => break,
                     },
                 };
-                let incoming = self.receiver.incoming.insert(incoming);
+                let incoming = self.incoming.insert(incoming);
                 if incoming.reassemble(&header, payload, map, cx)? {
-                    let whole = *incoming;
-                    self.receiver.incoming = None;
-                    self.finish(whole, retained, cx);
+                    incoming.finish(sender, retained, cx);
+                    self.incoming = None;
                 }
             }
             retained.queue.note_ack(header.ack.get());
             retained.keepalive = None;
-            self.credits.note_granted(header.credits);
-            self.rings.consume();
+            sender.credits.note_granted(header.credits);
+            rings.consume();
         }
-        match self.receiver.flow {
+        match self.flow {
             Flow::Shedding { port, len } if cx.shared.sockets.takes(port, len) => {
                 Err(Reason::Overrun)
             }
             _ => Ok(()),
         }
     }
+}
 
+impl Incoming {
     fn finish<S: Storage, B: Backend<Buf = S::Buf>>(
-        &mut self,
-        Incoming { header, disposition, .. }: Incoming,
+        &self,
+        sender: &mut Sender,
         retained: &mut Retained,
         cx: &mut Context<'_, S, B>,
     ) {
-        let shared = &mut *cx.shared;
+        let (&Self { ref header, disposition, .. }, shared) = (self, &mut *cx.shared);
         match (disposition, header.source.get(), header.destination.get()) {
             (Disposition::Map, ..) => return retained.note_new_map(),
             (Disposition::Shed, ..) => return,
@@ -201,12 +195,10 @@ impl Session {
         }
         // Acknowledge even if not asked to: otherwise the peer would resend the message after this
         // side restarts, when it can no longer be recognised as a duplicate.
-        self.receiver.ack = header.sequence.get();
-        self.sender.owes_ack = true;
+        sender.ack = header.sequence.get();
+        sender.owes_ack = true;
     }
-}
 
-impl Incoming {
     /// Copies a fragment to its place, and returns whether it was the last.
     fn reassemble<S: Storage, B: Backend>(
         &mut self,

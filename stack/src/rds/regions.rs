@@ -82,11 +82,7 @@ impl<S: Storage> Regions<S> {
     ) -> Result<S::Buf, Error> {
         let (ix, registration) = self.0.find_mut(region)?;
         registration.revoke(nic)?;
-        self.0
-            .remove(ix)
-            .and_then(|registration| registration.buffer)
-            .expected()
-            .ok_or(Error::Unknown)
+        self.0.remove(ix).and_then(|it| it.buffer).expected().ok_or(Error::Unknown)
     }
 
     /// Puts the region with this key out of reach, if it was for one use.
@@ -95,10 +91,9 @@ impl<S: Storage> Regions<S> {
         nic: &mut Nic<B>,
         rkey: Rkey,
     ) {
-        for (_, registration) in
-            self.0.iter_mut().filter(|(_, registration)| registration.uses == Uses::Once)
-        {
-            if registration.grant.as_ref().is_some_and(|grant| grant.remote().rkey == rkey)
+        for (_, registration) in self.0.iter_mut() {
+            if registration.uses == Uses::Once
+                && registration.grant.as_ref().is_some_and(|grant| grant.remote().rkey == rkey)
                 && let Err(why) = registration.revoke(nic)
             {
                 // `reclaim` tries again, and reports it.

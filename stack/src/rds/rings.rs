@@ -194,36 +194,12 @@ impl Rings {
         self.arrived = self.arrived.saturating_sub(1);
     }
 
-    /// Where the payload of the next fragment goes.
-    pub(super) fn next_payload(&self) -> usize {
-        self.slot(self.next_send.into()).wrapping_add(Header::LEN)
-    }
-
-    /// Sends `header` with the `len` bytes at [`next_payload`](Self::next_payload).
-    pub(super) fn post_fragment<B: Backend>(
-        &mut self,
-        (nic, memory): (&mut Nic<B>, &Grant),
-        qp: &Qp<Rc, Rts>,
-        (header, len): (&Header, usize),
-        (solicited, fenced): (bool, bool),
-    ) -> Result<(), Error> {
-        let slot = self.slot(self.next_send.into());
-        nic.copy_in(memory, slot, header.as_bytes())?;
-        let work = Work::send(Piece::region(memory, span(slot, Header::LEN.wrapping_add(len))));
-        let work = if solicited { work.solicited() } else { work };
-        let work = if fenced { work.fenced() } else { work };
-        self.post(nic, qp, work, Purpose::Fragment).map_err(Refused::give_up)
-    }
-
-    pub(super) fn post_ack<B: Backend>(
-        &mut self,
-        (nic, memory): (&mut Nic<B>, &Grant),
-        qp: &Qp<Rc, Rts>,
-        header: &Header,
-    ) -> Result<(), Error> {
-        nic.copy_in(memory, self.ack_slot(), header.as_bytes())?;
-        let work = Work::send(Piece::region(memory, span(self.ack_slot(), Header::LEN)));
-        self.post(nic, qp, work.solicited(), Purpose::Ack).map_err(Refused::give_up)
+    /// Where the header of the next SEND goes. A fragment's bytes follow it.
+    pub(super) fn send_slot(&self, purpose: Purpose) -> usize {
+        match purpose {
+            Purpose::Ack => self.ack_slot(),
+            _ => self.slot(self.next_send.into()),
+        }
     }
 
     /// Posts on the send queue. A refusal returns the buffer, if the work held one.

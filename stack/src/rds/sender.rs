@@ -1,17 +1,20 @@
 //! Cuts messages into fragments and posts them, and acknowledges what has arrived.
 
+use zerocopy::IntoBytes;
+
+use super::credits::Credits;
 use super::message::Transfer;
 use super::outbox::{PROBE, Queue};
-use super::rings::Purpose;
+use super::rings::{Purpose, Rings};
 use super::shared::{Context, Shared};
-use super::state::Session;
 use crate::counting::bump;
 use crate::invariant::Expected;
 use crate::log::debug;
+use crate::state::Rts;
 use crate::storage::Storage;
 use crate::table::Ix;
 use crate::wire::rds::{FRAGMENT_LEN, Header, MAP_LEN, map_bit};
-use crate::{Backend, Error, Work};
+use crate::{Backend, Error, Piece, Qp, Rc, Refused, Work};
 
 /// One message in so many asks for an acknowledgement, even in a burst that never ends.
 const ACK_INTERVAL: u64 = 8;
@@ -20,6 +23,10 @@ const WAKE_INTERVAL: usize = 8 * FRAGMENT_LEN;
 
 /// What one connection has yet to send, besides its queue.
 pub(super) struct Sender {
+    pub(super) credits: Credits,
+    /// The last message received on this connection. One from an earlier connection may have come
+    /// from before the peer restarted, and would then acknowledge a new message of that number.
+    pub(super) ack: u64,
     pub(super) owes_map: bool,
     pub(super) owes_ack: bool,
     probed: bool,
@@ -48,8 +55,8 @@ enum Body {
 
 impl Sender {
     /// The peer keeps our congestion map from one connection to the next, so each starts with it.
-    pub(super) const fn new() -> Self {
-        Self { owes_map: true, owes_ack: false, probed: false, outgoing: None }
+    pub(super) const fn new(credits: Credits) -> Self {
+        Self { credits, ack: 0, owes_map: true, owes_ack: false, probed: false, outgoing: None }
     }
 
     fn begin<S: Storage>(&mut self, queue: &mut Queue, shared: &mut Shared<S>) -> Option<Outgoing> {
@@ -84,87 +91,63 @@ impl Sender {
         header.len.set(u32::try_from(len).unwrap_or(u32::MAX));
         Some(Outgoing { header, body, offset: 0, owes_transfer, fenced: false })
     }
-}
 
-impl Session {
     /// Posts as much as the ring and the credits allow. After a refusal it can be called again.
     pub(super) fn transmit<S: Storage, B: Backend<Buf = S::Buf>>(
         &mut self,
+        (rings, qp): (&mut Rings, &Qp<Rc, Rts>),
         queue: &mut Queue,
         cx: &mut Context<'_, S, B>,
     ) -> Result<(), Error> {
-        while self.rings.post_receive(cx.memory(), self.up.qp())? {
+        while rings.post_receive(cx.memory(), qp)? {
             self.credits.note_receive_posted();
         }
-        while self.rings.can_send() && self.credits.allow_send() {
-            if self.sender.outgoing.is_none() {
-                self.sender.outgoing = self.sender.begin(queue, cx.shared);
-            }
-            let Some(outgoing) = self.sender.outgoing else { break };
-            self.sender.outgoing = match outgoing.body {
+        while rings.can_send() && self.credits.allow_send() {
+            self.outgoing = self.outgoing.or_else(|| self.begin(queue, cx.shared));
+            let Some(outgoing) = self.outgoing else { break };
+            self.outgoing = match outgoing.body {
                 Body::Entry(ix) if outgoing.owes_transfer => {
-                    let fenced = self.post_transfer(ix, cx)?;
+                    let fenced = post_transfer((rings, qp), ix, cx)?;
                     Some(Outgoing { owes_transfer: false, fenced, ..outgoing })
                 }
-                _ => self.post_fragment(outgoing, queue, cx)?,
+                _ => self.post_fragment((rings, qp), outgoing, queue, cx)?,
             };
         }
-        let is_due = self.sender.owes_ack || self.credits.are_due();
-        if is_due && self.rings.can_acknowledge() && self.credits.allow_send() {
-            let header = self.stamp(Header::default());
-            self.rings.post_ack(cx.memory(), self.up.qp(), &header)?;
-            self.note_header_sent();
+        let is_due = self.owes_ack || self.credits.are_due();
+        if is_due && rings.can_acknowledge() && self.credits.allow_send() {
+            self.post_send((rings, qp), (Header::default(), 0), Purpose::Ack, (true, false), cx)?;
         }
         Ok(())
     }
 
-    /// Whether all that has arrived is acknowledged, and the NIC has finished with every SEND.
-    pub(super) const fn has_acknowledged(&self) -> bool {
-        !self.sender.owes_ack && !self.rings.is_sending()
-    }
-
-    /// Adds the acknowledgement, the credits and the checksum, which every header carries.
-    fn stamp(&self, mut header: Header) -> Header {
-        header.ack.set(self.receiver.ack);
+    /// Posts a SEND with the acknowledgement, the credits and the checksum that every header carries.
+    fn post_send<S: Storage, B: Backend>(
+        &mut self,
+        (rings, qp): (&mut Rings, &Qp<Rc, Rts>),
+        (mut header, len): (Header, usize),
+        purpose: Purpose,
+        (solicited, fenced): (bool, bool),
+        cx: &mut Context<'_, S, B>,
+    ) -> Result<(), Error> {
+        header.ack.set(self.ack);
         header.credits = self.credits.to_grant();
         header.seal();
-        header
-    }
-
-    fn note_header_sent(&mut self) {
+        let (slot, memory) = (rings.send_slot(purpose), &cx.shared.memory);
+        cx.nic.copy_in(memory, slot, header.as_bytes())?;
+        let end = slot.saturating_add(Header::LEN.wrapping_add(len));
+        let work = Work::send(Piece::region(memory, slot..end));
+        let work = if solicited { work.solicited() } else { work };
+        let work = if fenced { work.fenced() } else { work };
+        rings.post(cx.nic, qp, work, purpose).map_err(Refused::give_up)?;
         self.credits.note_sent();
-        self.sender.owes_ack = false;
-    }
-
-    /// Returns whether it was a READ.
-    fn post_transfer<S: Storage, B: Backend<Buf = S::Buf>>(
-        &mut self,
-        ix: Ix,
-        cx: &mut Context<'_, S, B>,
-    ) -> Result<bool, Error> {
-        let entry = cx.shared.outbox.entries.row_mut(ix);
-        let message =
-            entry.and_then(|entry| entry.message.as_mut().expected()).ok_or(Error::Unknown)?;
-        let transfer = message.transfer.expected().ok_or(Error::Unknown)?;
-        let buffer = message.rdma_buffer.take().expected().ok_or(Error::Unknown)?;
-        let (qp, purpose) = (self.up.qp(), Purpose::Transfer(ix));
-        let posted = match transfer {
-            Transfer::Write(to) => {
-                self.rings.post(cx.nic, qp, Work::write(buffer, to.into()), purpose)
-            }
-            Transfer::Read(from) => {
-                self.rings.post(cx.nic, qp, Work::read(buffer, from.into()), purpose)
-            }
-        };
-        posted.map(|()| matches!(transfer, Transfer::Read(_))).map_err(|refused| {
-            message.rdma_buffer = refused.back;
-            refused.why
-        })
+        self.owes_ack = false;
+        Ok(())
     }
 
     /// Returns what is left of the message.
     fn post_fragment<S: Storage, B: Backend>(
         &mut self,
+        (rings, qp): (&mut Rings, &Qp<Rc, Rts>),
         outgoing: Outgoing,
         queue: &mut Queue,
         cx: &mut Context<'_, S, B>,
@@ -172,19 +155,18 @@ impl Session {
         let Outgoing { header, body, offset, fenced, .. } = outgoing;
         let left = (header.len.get() as usize).saturating_sub(offset);
         let (len, is_last) = (left.min(FRAGMENT_LEN), left <= FRAGMENT_LEN);
-        fill(self.rings.next_payload(), body, (offset, len), cx)?;
+        fill(
+            rings.send_slot(Purpose::Fragment).wrapping_add(Header::LEN),
+            body,
+            (offset, len),
+            cx,
+        )?;
+        let offset = offset.wrapping_add(len);
         // Linux polls its receive queue only on a solicited event, even if the ring is full.
-        let is_periodic = offset.wrapping_add(len).is_multiple_of(WAKE_INTERVAL);
-        let solicited = is_last || is_periodic || self.credits.are_low();
-        let fragment = (&self.stamp(header), len);
-        self.rings.post_fragment(cx.memory(), self.up.qp(), fragment, (solicited, fenced))?;
-        self.note_header_sent();
+        let solicited = is_last || offset.is_multiple_of(WAKE_INTERVAL) || self.credits.are_low();
+        self.post_send((rings, qp), (header, len), Purpose::Fragment, (solicited, fenced), cx)?;
         if !is_last {
-            return Ok(Some(Outgoing {
-                offset: offset.wrapping_add(len),
-                fenced: false,
-                ..outgoing
-            }));
+            return Ok(Some(Outgoing { offset, fenced: false, ..outgoing }));
         }
         queue.note_sent(header.sequence.get());
         if let Body::Entry(ix) = body
@@ -194,6 +176,28 @@ impl Session {
         }
         Ok(None)
     }
+}
+
+/// Posts the READ or the WRITE of a message, and returns whether it was a READ.
+fn post_transfer<S: Storage, B: Backend<Buf = S::Buf>>(
+    (rings, qp): (&mut Rings, &Qp<Rc, Rts>),
+    ix: Ix,
+    cx: &mut Context<'_, S, B>,
+) -> Result<bool, Error> {
+    let entry = cx.shared.outbox.entries.row_mut(ix);
+    let message =
+        entry.and_then(|entry| entry.message.as_mut().expected()).ok_or(Error::Unknown)?;
+    let transfer = message.transfer.expected().ok_or(Error::Unknown)?;
+    let buffer = message.rdma_buffer.take().expected().ok_or(Error::Unknown)?;
+    let purpose = Purpose::Transfer(ix);
+    let posted = match transfer {
+        Transfer::Write(to) => rings.post(cx.nic, qp, Work::write(buffer, to.into()), purpose),
+        Transfer::Read(from) => rings.post(cx.nic, qp, Work::read(buffer, from.into()), purpose),
+    };
+    posted.map(|()| matches!(transfer, Transfer::Read(_))).map_err(|refused| {
+        message.rdma_buffer = refused.back;
+        refused.why
+    })
 }
 
 /// Copies `len` bytes of `body`, from `offset` on, to `place` in the rings' memory.

@@ -12,9 +12,9 @@ use crate::{Backend, Cq, Error, Instant, Nic, Refused};
 /// An endpoint that has been closed, and waits for the NIC to let go of its memory.
 #[must_use = "dropping it leaks the endpoint's memory"]
 pub struct Draining<S: Storage> {
-    peers: Peers<S>,
-    shared: Shared<S>,
-    cq: Cq,
+    pub(super) peers: Peers<S>,
+    pub(super) shared: Shared<S>,
+    pub(super) cq: Cq,
 }
 
 debug_opaque!([S: Storage] Draining<S>);
@@ -41,19 +41,8 @@ impl<S: Storage> core::fmt::Debug for Drain<S> {
 }
 
 impl<S: Storage> Draining<S> {
-    pub(super) fn begin<B: Backend<Buf = S::Buf>>(
-        nic: &mut Nic<B>,
-        peers: Peers<S>,
-        shared: Shared<S>,
-        cq: Cq,
-    ) -> Self {
-        let mut draining = Self { peers, shared, cq };
-        draining.shut_down(nic);
-        draining
-    }
-
     /// Returns whether every receive and every send has come back.
-    fn shut_down<B: Backend<Buf = S::Buf>>(&mut self, nic: &mut Nic<B>) -> bool {
+    pub(super) fn shut_down<B: Backend<Buf = S::Buf>>(&mut self, nic: &mut Nic<B>) -> bool {
         let cx = &mut Context { nic, cq: &self.cq, shared: &mut self.shared, now: Instant::ZERO };
         self.peers.poll_nic(cx);
         self.peers.connections.iter_mut().fold(true, |all, (_, each)| each.shut_down(cx) & all)

@@ -1,9 +1,11 @@
 //! What an RDS connection owns in each state of its [life cycle](crate::lifecycle).
 
 use core::mem::take;
+use core::time::Duration;
 
 use super::credits::Credits;
 use super::receiver::Receiver;
+use super::retained::Retained;
 use super::rings::Rings;
 use super::sender::Sender;
 use super::shared::Context;
@@ -13,10 +15,18 @@ use crate::log::debug;
 use crate::storage::Storage;
 use crate::table::Ix;
 use crate::wire::rds::{Hello, INCOMPATIBLE, MAX_HELLO_LEN, listening_port};
-use crate::{Backend, CloseReason, Instant, QpConfig, QpId, Refused, RejectReason, Request};
+use crate::{
+    Backend, CloseReason, Error, Instant, QpConfig, QpId, Refused, RejectReason, Request, Table,
+};
 
 /// The private data of a rejection that says nothing about versions. Linux dials again after it.
 pub(super) const BUSY: [u8; 4] = [0; 4];
+/// How long to wait for an acknowledgement, a map or a fragment before sending a keepalive.
+const KEEPALIVE: Duration = Duration::from_secs(1);
+/// After this many keepalives, a connection that can make no progress is ended.
+const MAX_KEEPALIVES: u8 = 10;
+/// How soon to post again when the NIC's other users have filled its table of requests.
+const CROWDED_RETRY: Duration = Duration::from_millis(1);
 
 pub(super) enum State {
     Down(Down),
@@ -45,11 +55,55 @@ impl PeerTerms {
 pub(super) struct Session {
     pub(super) up: Up,
     pub(super) rings: Rings,
-    pub(super) credits: Credits,
     pub(super) sender: Sender,
     pub(super) receiver: Receiver,
     /// A request for a new connection has come. Unless the peer is heard by then, it has restarted.
     pub(super) challenged_until: Option<Instant>,
+}
+
+impl Session {
+    /// Posts what it can. Returns when to try again, if the NIC had no room.
+    pub(super) fn transmit<S: Storage, B: Backend<Buf = S::Buf>>(
+        &mut self,
+        retained: &mut Retained,
+        cx: &mut Context<'_, S, B>,
+    ) -> Result<Option<Instant>, Reason> {
+        retained.queue.release(&mut cx.shared.outbox);
+        self.keep_alive(retained, cx.now)?;
+        if self.challenged_until.is_some_and(|until| until <= cx.now) {
+            return Err(Reason::Replaced);
+        }
+        match self.sender.transmit((&mut self.rings, self.up.qp()), &mut retained.queue, cx) {
+            Ok(()) => Ok(None),
+            Err(Error::TableFull(Table::Requests)) => Ok(Some(cx.now.plus(CROWDED_RETRY))),
+            Err(why) => Err(why.into()),
+        }
+    }
+
+    /// Sends an acknowledgement now and then while waiting for the peer, because RC detects a dead
+    /// peer only by running out of retries.
+    fn keep_alive(&mut self, retained: &mut Retained, now: Instant) -> Result<(), Reason> {
+        let is_stuck = self.receiver.is_in_mid_message() || !self.sender.credits.allow_send();
+        let waits = retained.needs_peer() || self.receiver.is_in_mid_message();
+        retained.keepalive = match retained.keepalive {
+            _ if !waits => None,
+            None => Some((now.plus(KEEPALIVE), 0)),
+            Some((due, sent)) if due > now => Some((due, sent)),
+            Some((_, MAX_KEEPALIVES..)) if is_stuck && !self.receiver.is_blocked() => {
+                return Err(Reason::Silent);
+            }
+            Some((_, sent)) => {
+                self.sender.owes_ack = true;
+                Some((now.plus(KEEPALIVE), sent.saturating_add(1)))
+            }
+        };
+        Ok(())
+    }
+
+    /// Whether all that has arrived is acknowledged, and the NIC has finished with every SEND.
+    pub(super) const fn has_acknowledged(&self) -> bool {
+        !self.sender.owes_ack && !self.rings.is_sending()
+    }
 }
 
 impl Default for State {
@@ -119,9 +173,9 @@ impl State {
         *self = match (progress, terms) {
             (Progress::Wait(connecting), _) => Self::Connecting(connecting, rings, theirs),
             (Progress::Up(up), Some(terms)) => {
-                let credits = Credits::new(offered_credits(cx), terms.credits);
-                let (sender, receiver) = (Sender::new(), Receiver::new());
-                Self::Up(Session { up, rings, credits, sender, receiver, challenged_until: None })
+                let sender = Sender::new(Credits::new(offered_credits(cx), terms.credits));
+                let receiver = Receiver::new();
+                Self::Up(Session { up, rings, sender, receiver, challenged_until: None })
             }
             (Progress::Up(up), None) => {
                 Self::Draining(up.close(cx.nic).0, rings, Reason::Incompatible)
@@ -157,17 +211,11 @@ impl State {
 
     /// Ends a drain if all the work has completed, and then returns why the connection ended.
     pub(super) fn finish(&mut self) -> Option<Reason> {
-        match take(self) {
-            Self::Draining(draining, rings, reason) => match draining.finish(&rings) {
-                Ok(down) => {
-                    *self = Self::Down(down);
-                    return Some(reason);
-                }
-                Err(draining) => *self = Self::Draining(draining, rings, reason),
-            },
-            other => *self = other,
-        }
-        None
+        let taken = matches!(self, Self::Draining(..)).then(|| take(self));
+        let Some(Self::Draining(draining, rings, reason)) = taken else { return None };
+        let drained = draining.finish(&rings);
+        *self = drained.map_or_else(|draining| Self::Draining(draining, rings, reason), Self::Down);
+        matches!(self, Self::Down(_)).then_some(reason)
     }
 
     /// The rings, if the NIC may hold any of them.

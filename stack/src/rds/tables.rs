@@ -5,18 +5,11 @@ use super::history::Remembered;
 use super::inbox::Inbox;
 use super::outbox::Entry;
 use super::regions::Registration;
+use super::retained::CongestionMap;
 use crate::opaque::debug_opaque;
-use crate::storage::{Allocate, Borrowed, Row, Storage, allocate, lend, rows};
+use crate::storage::{Allocate, Borrowed, Storage, allocate, lend, rows};
 use crate::table::{Ix, Slot};
-use crate::wire::rds::MAP_LEN;
 use crate::{Buffer, Error, Limit};
-
-/// A peer's congestion map.
-pub(super) struct CongestionMap(pub(super) [u8; MAP_LEN]);
-
-impl Row for CongestionMap {
-    const EMPTY: Self = Self([0; MAP_LEN]);
-}
 
 /// The tables of an [`Rds`](super::Rds), from [`FixedTables::lend`] or [`Tables::allocate`].
 pub struct Tables<S: Storage> {

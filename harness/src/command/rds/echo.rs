@@ -5,10 +5,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use keyway::rds::{Event, Message};
-use keyway::{Error, Refused, Table};
 use keyway_platform::{Buf, Host};
 
-use super::station::Station;
+use super::station::{Station, is_passing};
 use crate::command::backend::Program;
 use crate::command::device::Device;
 use crate::command::endpoint::Endpoint;
@@ -44,16 +43,11 @@ fn serve<H: Host>(station: &mut Station<H>) -> Result<()> {
         {
             match station.rds.send_to(&station.socket, to, reply) {
                 Ok(()) => {}
-                Err(Refused {
-                    why: Error::Congested | Error::TableFull(Table::Messages),
-                    back,
-                }) => {
-                    held = Some((to, back));
+                Err(refused) if is_passing(refused.why) => {
+                    held = Some((to, refused.back));
                     break;
                 }
-                Err(Refused { why, .. }) => {
-                    output::log(format_args!("cannot reply to {to}: {why}"))
-                }
+                Err(refused) => output::log(format_args!("cannot reply to {to}: {}", refused.why)),
             }
         }
         station.wait_up_to(Duration::MAX)?;

@@ -4,12 +4,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use keyway::rds::{Event, MAX_MESSAGE_LEN, Message};
-use keyway::{Error, Refused, Table};
 use keyway_platform::Host;
 use serde_json::json;
 
 use super::client::Client;
-use super::station::Station;
+use super::station::{Station, is_passing};
 use crate::command::endpoint::check_patience;
 use crate::command::output::Timer;
 use crate::command::perf::Sequence;
@@ -72,10 +71,7 @@ impl Client<'_> {
                 let message = Message::new(buffer).tos(self.tos);
                 match station.rds.send_to(&station.socket, server, message) {
                     Ok(()) => sent += 1,
-                    Err(Refused {
-                        why: Error::Congested | Error::TableFull(Table::Messages),
-                        ..
-                    }) => break,
+                    Err(refused) if is_passing(refused.why) => break,
                     Err(refused) => return Err(refused.give_up().into()),
                 }
             }

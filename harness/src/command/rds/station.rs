@@ -4,10 +4,10 @@ use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use keyway::Refused;
 use keyway::rds::{
     Capacity, Config, Drain, Event, MAX_MESSAGE_LEN, Rds, Socket, Tables, queue_len,
 };
+use keyway::{Error, Refused, Table};
 use keyway_platform::{Buf, Clock, Heap, Host};
 
 use crate::command::backend::Needs;
@@ -20,6 +20,11 @@ pub(super) fn needs(address: IpAddr, connections: u32) -> Needs {
     // Each connection's last queue pair may still be saying goodbye.
     let depth = config.send_ring.max(config.recv_ring).into();
     Needs { busy_poll: BUSY_POLL, ..Needs::at(address).queue_pairs(2 * connections, depth) }
+}
+
+/// Whether a datagram that was refused so is worth sending again later.
+pub(super) const fn is_passing(why: Error) -> bool {
+    matches!(why, Error::Congested | Error::TableFull(Table::Messages))
 }
 
 pub(super) struct Station<'a, H: Host> {
@@ -52,17 +57,14 @@ impl<'a, H: Host> Station<'a, H> {
     /// The next event. One that puts "once and in order" in doubt is also shown to the user.
     pub(super) fn poll(&mut self) -> Option<Event<Buf<H>>> {
         let event = self.rds.poll(self.endpoint.nic(), self.clock.now())?;
-        match &event {
-            Event::MaybeRepeated(peer) => output::log(format_args!(
-                "{} resent datagrams that may have arrived before a restart",
-                peer.address
-            )),
-            Event::MaybeLost(peer) => output::log(format_args!(
-                "{} resent datagrams that were dropped as duplicates; if it has restarted, they are lost",
-                peer.address
-            )),
-            _ => {}
-        }
+        let (peer, doubt) = match &event {
+            Event::MaybeRepeated(peer) => (peer, "may have arrived before a restart"),
+            Event::MaybeLost(peer) => {
+                (peer, "were dropped as duplicates; if it has restarted, they are lost")
+            }
+            _ => return Some(event),
+        };
+        output::log(format_args!("{} resent datagrams that {doubt}", peer.address));
         Some(event)
     }
 

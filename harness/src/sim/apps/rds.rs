@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use keyway::rds::{
-    Capacity, Config, Drain, Event, Message, Rds, Reason, Region, Socket, Tables, Uses, Version,
-    queue_len,
+    Capacity, Config, Datagram, Drain, Event, Message, Rds, Reason, Region, Socket, Tables, Uses,
+    Version, queue_len,
 };
 use keyway::{Access, Error, Instant, Refused};
 use keyway_platform::Heap;
@@ -108,52 +108,14 @@ impl RdsApps {
         let any = world.choices.within(NUMBER_LEN..=LONGEST);
         let len = world.choices.pick(&[NUMBER_LEN, 60, 60, 4096, 4097, 8192, any]);
         let payload = [numbered(number, len), world.audit.secrets(8)].concat();
-        let mut message = Message::new(world.audit.source(&payload, false))
-            .first(len)
-            .tos(tos)
-            .tag(number as u64);
-        let (from, to, address) =
-            (self.incarnation(host), self.incarnation(peer), message.buffer.as_ptr());
+        let buffer = world.audit.source(&payload, false);
+        let (from, to, address) = (self.incarnation(host), self.incarnation(peer), buffer.as_ptr());
+        let mut message = Message::new(buffer).first(len).tos(tos).tag(number as u64);
         let (rdma, region, result, arrived) = Default::default();
         let mut sent = Sent { from, to, tos, len, address, rdma, region, result, arrived };
 
         if world.choices.one_in(5) {
-            let kinds = [Rdma::Read, Rdma::Write, Rdma::Read, Rdma::Write, Rdma::Trespass];
-            let (kind, len) =
-                (world.choices.pick(&kinds[..5 - usize::from(world.is_healed)]), any / 2);
-            // The guards are inside the region, where a forger has every right to reach them.
-            let has_guards = !world.plan.is_hostile;
-            let (buffer, access) = match kind {
-                Rdma::Write => (world.audit.sink(len, has_guards), Access::WRITE),
-                _ => (world.audit.source(&salted(len, number), has_guards), Access::READ),
-            };
-            let (inside, uses) =
-                (buffer.payload_range(), world.choices.pick(&[Uses::Once, Uses::Many]));
-            let region = self.endpoints[peer].rds.lend(
-                world.fabric.nic(peer),
-                buffer.page_aligned(),
-                access,
-                uses,
-            );
-            if let Some(region) = world.unless_full(region.map_err(Refused::give_up)) {
-                let cookie = region.cookie().plus(inside.start as u32);
-                world.audit.regions.push((peer, cookie.into(), len));
-                message = match kind {
-                    Rdma::Read => message.read(world.audit.sink(len, false), cookie),
-                    _ => message.write(
-                        world.audit.source(
-                            &salted(len, number + usize::from(kind == Rdma::Trespass)),
-                            false,
-                        ),
-                        cookie,
-                    ),
-                };
-                if world.plan.is_hostile && world.choices.one_in(4) {
-                    message = message.cookie(cookie);
-                }
-                sent.rdma = Some((kind, len));
-                sent.region = Some(region);
-            }
+            message = self.add_transfer(world, message, &mut sent, any / 2);
         }
 
         let Endpoint { rds, socket, other, .. } = &mut self.endpoints[host];
@@ -165,35 +127,64 @@ impl RdsApps {
             message = message.tos(world.choices.pick(&[tos, tos, 1, 2]));
         }
         let result = rds.send_to(from, (world.address_to_call(peer), port).into(), message);
-        if let Err(refused) = &result {
-            world.audit.note(format_args!("{host} is refused: {:?}", refused.why));
-        }
-        match result {
-            Ok(()) => {
-                world.counts[Count::Trespasses] +=
-                    u64::from(matches!(sent.rdma, Some((Rdma::Trespass, _))));
-                return self.sent.push(sent);
-            }
-            Err(Refused { why: Error::Congested, .. }) => world.counts[Count::Congested] += 1,
-            Err(Refused { why, .. }) => world.refused(why),
-        }
+        let is_trespass = matches!(sent.rdma, Some((Rdma::Trespass, _)));
         self.sent.push(sent);
+        let Err(Refused { why, .. }) = result else {
+            return world.counts[Count::Trespasses] += u64::from(is_trespass);
+        };
+        world.audit.note(format_args!("{host} is refused: {why:?}"));
+        match why {
+            Error::Congested => world.counts[Count::Congested] += 1,
+            _ => world.refused(why),
+        }
         self.reclaim(world, number);
         self.sent.pop();
+    }
+
+    /// Gives a message a READ or a WRITE of `len` bytes, if its receiver can lend a region.
+    fn add_transfer<F: Fabric>(
+        &mut self,
+        world: &mut World<F>,
+        message: Message<Audited>,
+        sent: &mut Sent,
+        len: usize,
+    ) -> Message<Audited> {
+        let (number, peer) = (self.sent.len(), sent.to.0);
+        let kinds = [Rdma::Read, Rdma::Write, Rdma::Read, Rdma::Write, Rdma::Trespass];
+        let kind = world.choices.pick(&kinds[..5 - usize::from(world.is_healed)]);
+        // The guards are inside the region, where a forger has every right to reach them.
+        let has_guards = !world.plan.is_hostile;
+        let (buffer, access) = match kind {
+            Rdma::Write => (world.audit.sink(len, has_guards), Access::WRITE),
+            _ => (world.audit.source(&salted(len, number), has_guards), Access::READ),
+        };
+        let (start, uses) = (buffer.payload_range().start, [Uses::Once, Uses::Many]);
+        let (rds, nic) = (&mut self.endpoints[peer].rds, world.fabric.nic(peer));
+        let region = rds.lend(nic, buffer.page_aligned(), access, world.choices.pick(&uses));
+        let Some(region) = world.unless_full(region.map_err(Refused::give_up)) else {
+            return message;
+        };
+        let cookie = region.cookie().plus(start as u32);
+        world.audit.regions.push((peer, cookie.into(), len));
+        sent.rdma = Some((kind, len));
+        sent.region = Some(region);
+        let data = salted(len, number + usize::from(kind == Rdma::Trespass));
+        let message = match kind {
+            Rdma::Read => message.read(world.audit.sink(len, false), cookie),
+            _ => message.write(world.audit.source(&data, false), cookie),
+        };
+        let shows_cookie = world.plan.is_hostile && world.choices.one_in(4);
+        if shows_cookie { message.cookie(cookie) } else { message }
     }
 
     /// Takes back the region of a message that has arrived or failed, and checks it.
     fn reclaim<F: Fabric>(&mut self, world: &mut World<F>, number: usize) {
         let sent = &mut self.sent[number];
         let (host, incarnation) = sent.to;
-        let endpoint = &mut self.endpoints[host];
-        let Some((region, (kind, len))) =
-            sent.region.take().filter(|_| endpoint.incarnation == incarnation).zip(sent.rdma)
-        else {
-            return;
-        };
-        let buffer =
-            endpoint.rds.reclaim(world.fabric.nic(host), region).expect("it is this NIC's");
+        let Endpoint { rds, incarnation: current, .. } = &mut self.endpoints[host];
+        let region = sent.region.take().filter(|_| *current == incarnation);
+        let Some((region, (kind, len))) = region.zip(sent.rdma) else { return };
+        let buffer = rds.reclaim(world.fabric.nic(host), region).expect("it is this NIC's");
         let payload = buffer.checked();
         let is_known = kind != Rdma::Write || sent.arrived.is_some();
         assert!(!is_known || *payload == *salted(len, number), "a region has wrong bytes");
@@ -206,38 +197,27 @@ impl RdsApps {
             world.check(false, "a datagram went to the wrong port");
             world.audit.disclose(arrival.bytes);
         }
-        let arrival = rds.recv_from(socket)?;
-        let (len, rdma_done) = (arrival.bytes.len(), arrival.rdma_done);
-        world.audit.note(format_args!("{host} reads {len} bytes, after {rdma_done:?}"));
-        world.audit.disclose(arrival.bytes);
+        let Datagram { from, tos, bytes, maybe_repeated, rdma_done, .. } = rds.recv_from(socket)?;
+        world.audit.note(format_args!("{host} reads {} bytes, after {rdma_done:?}", bytes.len()));
+        world.audit.disclose(bytes);
         if world.plan.is_hostile {
             return Some(());
         }
-        let number = number_of(arrival.bytes);
+        let number = number_of(bytes);
         let Some([sent, later @ ..]) = self.sent.get_mut(number..) else {
             panic!("a datagram came that was not sent")
         };
-        let from = (world.plan.addresses[sent.from.0], PORT).into();
-        assert_eq!(
-            (arrival.from, arrival.tos, host),
-            (from, sent.tos, sent.to.0),
-            "a datagram went astray"
-        );
-        assert!(*arrival.bytes == *numbered(number, sent.len), "datagram {number} has wrong bytes");
+        let sender = (world.plan.addresses[sent.from.0], PORT).into();
+        assert_eq!((from, tos, host), (sender, sent.tos, sent.to.0), "a datagram went astray");
+        assert!(*bytes == *numbered(number, sent.len), "datagram {number} has wrong bytes");
         assert!(!matches!(sent.rdma, Some((Rdma::Trespass, _))), "a trespass went unnoticed");
 
         let earlier = sent.arrived.replace(here);
         let is_repeat = earlier == Some(here);
         assert!(!is_repeat || self.is_forgetful, "datagram {number} came twice");
-        assert!(
-            earlier.is_none() || arrival.maybe_repeated,
-            "datagram {number} is an unmarked repeat"
-        );
+        assert!(earlier.is_none() || maybe_repeated, "datagram {number} is an unmarked repeat");
         let may_have_forgotten = here.1 > 0 || self.is_forgetful;
-        assert!(
-            may_have_forgotten || !arrival.maybe_repeated,
-            "datagram {number} is marked for nothing"
-        );
+        assert!(may_have_forgotten || !maybe_repeated, "datagram {number} is marked for nothing");
         let has_overtaken =
             |it: &Sent| (it.from, it.tos, it.arrived) == (sent.from, sent.tos, Some(here));
         assert!(is_repeat || !later.iter().any(has_overtaken), "datagram {number} was overtaken");
@@ -289,13 +269,9 @@ impl RdsApps {
         }
         let is_out = |sent: &Sent| sent.from == here && sent.result.is_none();
         assert!(!self.sent.iter().any(is_out), "a message never came back");
-        let mut buffers = 0;
-        drained.free(world.fabric.nic(host), |_| buffers += 1).expect("it is this NIC's");
-        assert_eq!(
-            buffers,
-            2 + other.iter().count(),
-            "the sockets' queues and the rings come back"
-        );
+        let mut left = 2 + other.iter().count() as isize;
+        drained.free(world.fabric.nic(host), |_| left -= 1).expect("it is this NIC's");
+        assert_eq!(left, 0, "the sockets' queues and the rings come back");
         incarnation
     }
 
@@ -332,14 +308,8 @@ impl<F: Fabric> Workload<F> for RdsApps {
         let is_cramped = world.hosts().len() > 2 && world.choices.one_in(4);
         let is_forgetful = is_cramped && world.choices.flip();
         let patience = (is_cramped || world.choices.one_in(4)).then_some(Duration::from_secs(2));
-        let mut all = Self {
-            endpoints: Vec::new(),
-            sent: Vec::new(),
-            services,
-            is_cramped,
-            is_forgetful,
-            patience,
-        };
+        let (endpoints, sent) = (Vec::new(), Vec::new());
+        let mut all = Self { endpoints, sent, services, is_cramped, is_forgetful, patience };
         all.endpoints = world.hosts().map(|host| all.open(world, host, 0)).collect();
         all
     }
@@ -410,9 +380,8 @@ impl<F: Fabric> Recovers<F> for RdsApps {
     }
 
     fn is_quiet(&self) -> bool {
-        self.sent
-            .iter()
-            .all(|sent| sent.result.is_some() || sent.from != self.incarnation(sent.from.0))
+        let is_out = |it: &Sent| it.result.is_none() && it.from == self.incarnation(it.from.0);
+        !self.sent.iter().any(is_out)
     }
 
     fn prove(&mut self, world: &mut World<F>) {
@@ -432,12 +401,8 @@ impl<F: Fabric> Recovers<F> for RdsApps {
                 assert!(was_taken || !is_calm || self.is_cramped, "a new datagram was refused");
             }
         }
-        for (number, sent) in self.sent.iter().enumerate() {
-            let is_owed = sent.result == Some(Ok(())) && sent.to == self.incarnation(sent.to.0);
-            assert!(
-                !is_owed || sent.arrived.is_some(),
-                "datagram {number} succeeded, and never arrived"
-            );
-        }
+        let is_owed = |it: &Sent| it.result == Some(Ok(())) && it.to == self.incarnation(it.to.0);
+        let lost = self.sent.iter().position(|it| is_owed(it) && it.arrived.is_none());
+        assert_eq!(lost, None, "a datagram succeeded, and never arrived");
     }
 }

@@ -29,15 +29,11 @@ fn lab_or_part() -> Lab {
         panic!()
     };
     let (ends, tos) = ([own, peer].map(|address| address.parse().unwrap()), tos.parse().unwrap());
-    match backend {
-        "engine" => {
-            parts::play(EngineHost::new(UdpLink::bind(ends[0]).unwrap()).unwrap(), part, ends, tos)
-        }
-        _ => {
-            let host = VerbsHost::open(&verbs::Config::default().address(ends[0])).unwrap();
-            parts::play(host, part, ends, tos)
-        }
+    if backend == "engine" {
+        parts::play(EngineHost::new(UdpLink::bind(ends[0]).unwrap()).unwrap(), part, ends, tos);
     }
+    let host = VerbsHost::open(&verbs::Config::default().address(ends[0])).unwrap();
+    parts::play(host, part, ends, tos)
 }
 
 fn address(node: Node, ipv6: bool) -> IpAddr {
@@ -66,6 +62,11 @@ fn start<'lab>(
 /// Linux dials its old peers for as long as the module is loaded.
 fn load_rds(guest: Node<'_>) -> Change<'_> {
     guest.change("modprobe -r rds_rdma rds; modprobe rds_rdma", "modprobe -r rds_rdma rds")
+}
+
+/// The engine on the host, and Linux in the guest, with its module loaded until the last is dropped.
+fn engine_and_linux(lab: &Lab) -> (Actor<'_>, Actor<'_>, Change<'_>) {
+    ((Cast::Engine, lab.host()), (Cast::Linux, lab.guest()), load_rds(lab.guest()))
 }
 
 /// Drops the RC SENDs that cross the guest's link one way. Connections still come up.
@@ -123,22 +124,21 @@ fn congest(sender: Actor, reader: Actor, path: (bool, u8)) {
 #[test]
 fn keyway_dials_linux() {
     let lab = lab_or_part();
-    let _rds = load_rds(lab.guest());
-    converse((Cast::Engine, lab.host()), (Cast::Linux, lab.guest()));
+    let (keyway, linux, _rds) = engine_and_linux(&lab);
+    converse(keyway, linux);
 }
 
 #[test]
 fn linux_dials_keyway() {
     let lab = lab_or_part();
-    let _rds = load_rds(lab.guest());
-    converse((Cast::Linux, lab.guest()), (Cast::Engine, lab.host()));
+    let (keyway, linux, _rds) = engine_and_linux(&lab);
+    converse(linux, keyway);
 }
 
 #[test]
 fn linux_works_with_older_versions_credits_and_small_rings() {
     let lab = lab_or_part();
-    let _rds = load_rds(lab.guest());
-    let (keyway, linux) = ((Cast::Engine, lab.host()), (Cast::Linux, lab.guest()));
+    let (keyway, linux, _rds) = engine_and_linux(&lab);
     linux.1.run(
         "dmesg --clear; cd /proc/sys/net/rds/ib; echo 1 >flow_control; echo 32 | tee max_{send,recv}_wr",
     );
@@ -155,15 +155,14 @@ fn linux_works_with_older_versions_credits_and_small_rings() {
 #[test]
 fn numbered_datagrams_to_and_from_linux_survive_cuts() {
     let lab = lab_or_part();
-    let _rds = load_rds(lab.guest());
-    count_through_cuts((Cast::Engine, lab.host()), (Cast::Linux, lab.guest()));
+    let (keyway, linux, _rds) = engine_and_linux(&lab);
+    count_through_cuts(keyway, linux);
 }
 
 #[test]
 fn slow_readers_lose_nothing_to_or_from_linux() {
     let lab = lab_or_part();
-    let _rds = load_rds(lab.guest());
-    let (keyway, linux) = ((Cast::Engine, lab.host()), (Cast::Linux, lab.guest()));
+    let (keyway, linux, _rds) = engine_and_linux(&lab);
     congest(keyway, linux, PATHS[0]);
     congest(linux, keyway, PATHS[2]);
 
@@ -176,8 +175,7 @@ fn slow_readers_lose_nothing_to_or_from_linux() {
 #[test]
 fn a_restarted_linux_loses_nothing_when_its_first_copies_are_lost() {
     let lab = lab_or_part();
-    let (keyway, linux) = ((Cast::Engine, lab.host()), (Cast::Linux, lab.guest()));
-    let first_life = load_rds(linux.1);
+    let (keyway, linux, first_life) = engine_and_linux(&lab);
     let mut reading = start(keyway, "outlive", linux, PATHS[0]);
     let sending = start(linux, "burst", keyway, PATHS[0]);
     reading.wait_for_line("took a burst");
@@ -196,8 +194,7 @@ fn a_restarted_linux_loses_nothing_when_its_first_copies_are_lost() {
 #[test]
 fn linux_has_nothing_repeated_when_its_row_is_reused() {
     let lab = lab_or_part();
-    let _rds = load_rds(lab.guest());
-    let (keyway, linux) = ((Cast::Engine, lab.host()), (Cast::Linux, lab.guest()));
+    let (keyway, linux, _rds) = engine_and_linux(&lab);
     let unacknowledged = lose_sends(linux.1, "ingress");
     let mut reading = start(keyway, "evict", linux, PATHS[0]);
     let _sending = start(linux, "burst", keyway, PATHS[0]);
@@ -226,9 +223,7 @@ fn numbered_datagrams_between_verbs_devices_survive_cuts() {
 #[test]
 fn the_commands_meet_linux() {
     let lab = Lab::take();
-    let (host, guest) = (lab.host(), lab.guest());
-    let _rds = load_rds(guest);
-    let (keyway, linux) = ((Cast::Engine, host), (Cast::Linux, guest));
+    let (keyway @ (_, host), linux @ (_, guest), _rds) = engine_and_linux(&lab);
 
     let server = start(linux, "serve", keyway, PATHS[0]);
     let send = format!("'{KEYWAY}' rds send -a {} -I {} -p 4000", guest.ipv4(), host.ipv4());
@@ -249,13 +244,12 @@ fn the_commands_meet_linux() {
 #[test]
 fn a_restarted_echo_warns_of_what_linux_resends() {
     let lab = Lab::take();
-    let (host, guest) = (lab.host(), lab.guest());
-    let _rds = load_rds(guest);
+    let (keyway @ (_, host), linux @ (_, guest), _rds) = engine_and_linux(&lab);
     let echo = format!("exec '{KEYWAY}' rds echo -a {} -p 4000", host.ipv4());
     let mut first_life = host.spawn(&echo);
     first_life.wait_for_line("listening");
     let loss = lose_sends(guest, "egress");
-    let mut sending = start((Cast::Linux, guest), "burst", (Cast::Engine, host), PATHS[0]);
+    let mut sending = start(linux, "burst", keyway, PATHS[0]);
     sending.wait_for_line("finished");
     // The congestion map is only ten packets, so a hundred include some of a datagram.
     guest.run(

@@ -1,5 +1,6 @@
 //! The parts that an endpoint plays, on any host. linux.py plays them on Linux.
 
+use std::mem::take;
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
@@ -47,6 +48,11 @@ struct Player<H: Host> {
     tos: u8,
     /// The buffer of the last READ or WRITE.
     transferred: Option<Buf<H>>,
+    flags: Flags,
+}
+
+#[derive(Default)]
+struct Flags {
     uncongested: bool,
     /// Whether a connection with this type of service has come up. Linux redials earlier ones too.
     is_up: bool,
@@ -73,20 +79,8 @@ pub(super) fn play<H: Host>(mut host: H, part: &str, [own, peer]: [IpAddr; 2], t
     let room = if matches!(part, "dawdle" | "doze") { 128 << 10 } else { queue_len(2, 1 << 20) };
     let [main, side] =
         [PORT, SIDE_PORT].map(|port| rds.bind(port, host.alloc(room).unwrap()).unwrap());
-    let (clock, transferred, uncongested, is_up) = (Clock::start(), None, false, false);
-    let mut player = Player {
-        host,
-        rds,
-        clock,
-        main,
-        side,
-        peer,
-        tos,
-        transferred,
-        uncongested,
-        is_up,
-        awaits_failure: false,
-    };
+    let (clock, flags) = (Clock::start(), Flags::default());
+    let mut player = Player { host, rds, clock, main, side, peer, tos, transferred: None, flags };
     println!("listening");
     match part {
         "serve" => player.serve(),
@@ -122,12 +116,12 @@ impl<H: Host> Player<H> {
     fn note(&mut self, event: Event<Buf<H>>) {
         match event {
             Event::Sent { message, result } => {
-                assert_eq!(result.is_err(), std::mem::take(&mut self.awaits_failure), "{result:?}");
+                assert_eq!(result.is_err(), take(&mut self.flags.awaits_failure), "{result:?}");
                 self.transferred = message.rdma_buffer.or(self.transferred.take());
             }
-            Event::Uncongested(_) => self.uncongested = true,
+            Event::Uncongested(_) => self.flags.uncongested = true,
             Event::Up(peer, version) => {
-                self.is_up |= peer.tos == self.tos;
+                self.flags.is_up |= peer.tos == self.tos;
                 println!("up with TOS {} in version {version}", peer.tos);
             }
             Event::Down(_, reason) => println!("down: {reason}"),
@@ -168,6 +162,11 @@ impl<H: Host> Player<H> {
         let received = self.until(Self::take);
         assert!(received.port == port && received.bytes == bytes, "{} bytes", received.bytes.len());
         received
+    }
+
+    /// Returns which of its datagrams may be repeats.
+    fn expect_burst(&mut self) -> [bool; 3] {
+        BURST.map(|size| self.expect(PORT, &pattern(size, size)).maybe_repeated)
     }
 
     fn ping(&mut self) {
@@ -279,28 +278,26 @@ impl<H: Host> Player<H> {
         }
         self.send(SIDE_PORT, &[]).unwrap();
         while self.send(PORT, &[]).is_err() {
-            self.until(|player| std::mem::take(&mut player.uncongested).then_some(()));
+            self.until(|player| take(&mut player.flags.uncongested).then_some(()));
         }
         self.expect(PORT, &numbered(sent));
     }
 
     /// Reads nothing for longer than a datagram may wait in the ring.
     fn doze(&mut self) {
-        self.until(|player| player.is_up.then_some(()));
+        self.until(|player| player.flags.is_up.then_some(()));
         let until = Instant::now() + Duration::from_secs(3);
         while let Some(left) = until.checked_duration_since(Instant::now()) {
             self.host.wait(Some(left.min(Duration::from_millis(5)))).unwrap();
             self.until(|_| Some(()));
         }
-        for size in BURST {
-            self.expect(PORT, &pattern(size, size));
-        }
+        self.expect_burst();
     }
 
     /// Takes a burst from each of two lives of the peer.
     fn outlive(&mut self) {
         for _ in 0..2 {
-            let marks = BURST.map(|size| self.expect(PORT, &pattern(size, size)).maybe_repeated);
+            let marks = self.expect_burst();
             self.until(|player| player.rds.is_settled().then_some(()));
             println!("took a burst, the first of it marked: {}", marks[0]);
         }
@@ -308,15 +305,13 @@ impl<H: Host> Player<H> {
 
     /// Takes a burst, gives the peer's row to an address that nobody has, and awaits the resends.
     fn evict(&mut self) {
-        for size in BURST {
-            self.expect(PORT, &pattern(size, size));
-        }
+        self.expect_burst();
         println!("took a burst");
         self.until(|player| {
             let (message, nobody) = (player.message(&[]), ([192, 0, 2, 77], PORT).into());
             player.rds.send_to(&player.main, nobody, message).ok()
         });
-        self.awaits_failure = true;
+        self.flags.awaits_failure = true;
         let duplicates = self.rds.counters().duplicates + BURST.len() as u64;
         println!("the row is reused");
         self.until(|player| {

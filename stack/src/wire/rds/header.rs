@@ -61,7 +61,7 @@ impl Header {
         self.source.get() == 0 && self.destination.get() == 0 && payload_len == 0
     }
 
-    /// Whether the message is a congestion map.
+    /// Whether the message is a congestion map, by the test of Linux's `rds_ib_process_recv`.
     pub fn is_map(&self) -> bool {
         self.flags.0 == 1
     }

@@ -37,7 +37,7 @@ pub const fn listening_port(address: IpAddr) -> u16 {
     if address.is_ipv4() { 18634 } else { 16385 }
 }
 
-/// The byte of a congestion map that holds `port`, and its bit there.
+/// The byte of a congestion map that holds `port`, and its bit there (Linux's `rds_cong_set_bit`).
 #[doc(hidden)]
 pub const fn map_bit(port: u16) -> (usize, u8) {
     (port as usize / 8, 1 << (port % 8))
