@@ -48,6 +48,8 @@ mod extension;
 #[cfg(feature = "inspect")]
 #[doc(hidden)]
 pub mod inspect;
+#[cfg(feature = "congestion")]
+mod pacing;
 mod placement;
 mod qp;
 mod rc;
@@ -57,6 +59,8 @@ mod tables;
 mod task;
 #[cfg(feature = "tid")]
 pub mod tid;
+#[cfg(feature = "tid")]
+mod tid_calls;
 pub(crate) mod transmit;
 mod transports;
 #[cfg(feature = "ethernet")]

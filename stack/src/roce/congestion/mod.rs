@@ -24,22 +24,16 @@
 //! ```
 
 mod dcqcn;
-mod hooks;
 mod shaper;
 
 use core::fmt::Debug;
 use core::num::NonZeroU32;
 use core::time::Duration;
 
-use rand_core::Rng;
-
 pub use dcqcn::Dcqcn;
 pub(super) use shaper::Shaper;
 
-use super::Engine;
-use super::task::Task;
-use crate::storage::Storage;
-use crate::{Error, Instant, Marking, Nic, Qp};
+use crate::{Instant, Marking};
 
 /// A sending rate, from 1 kb/s to 4 Tb/s. It counts whole IP packets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -124,38 +118,5 @@ impl Settings {
 impl Default for Settings {
     fn default() -> Self {
         Self::DEFAULT
-    }
-}
-
-/// # Congestion on the RoCE engine
-impl<S: Storage, R: Rng> Nic<Engine<S, R>> {
-    /// Sets how the engine deals with congestion. Choose the control before making queue pairs:
-    /// one algorithm cannot read another's notes.
-    pub fn set_congestion(&mut self, settings: Settings) {
-        self.0.transports.congestion = settings;
-    }
-
-    /// Holds a queue pair to `limit`, or frees it, until it is reset. Acknowledgements never wait.
-    pub fn set_rate_limit<T, State>(
-        &mut self,
-        qp: &Qp<T, State>,
-        limit: Option<Rate>,
-    ) -> Result<(), Error> {
-        let transports = &mut self.0.transports;
-        let (queues, qp) = transports.device.held(qp.handle())?;
-        qp.shaper.set_limit(limit);
-        if qp.may_have_work(&queues) {
-            Task::Qp(queues.ix()).wake(&mut transports.schedule);
-        }
-        Ok(())
-    }
-
-    /// The rate that a queue pair is held to now, by its limit or by congestion, if any.
-    pub fn rate<T, State>(&self, qp: &Qp<T, State>) -> Result<Option<Rate>, Error> {
-        let transports = &self.0.transports;
-        transports
-            .device
-            .peek_held(qp.handle())
-            .map(|(.., qp)| qp.shaper.rate(&transports.congestion))
     }
 }

@@ -9,34 +9,34 @@ const TURN_BYTES: i32 = 4096 + 128;
 
 #[derive(Debug, Default)]
 pub(in crate::roce) struct Shaper {
-    pub(super) flow: Flow,
+    pub(in crate::roce) flow: Flow,
     limit: Option<Rate>,
     /// When the next packet may leave.
-    pub(super) next_at: Instant,
+    pub(in crate::roce) next_at: Instant,
     /// It has been refused a packet, and must be woken at `next_at`.
-    pub(super) is_held: bool,
+    pub(in crate::roce) is_held: bool,
     pub(in crate::roce) owes_cnp: bool,
     /// It sends no other CNP before this.
-    pub(super) quiet_until: Instant,
+    pub(in crate::roce) quiet_until: Instant,
     /// What it has sent in this turn, or overran its last turn by.
     turn_bytes: i32,
 }
 
 impl Shaper {
-    pub(super) fn set_limit(&mut self, limit: Option<Rate>) {
+    pub(in crate::roce) fn set_limit(&mut self, limit: Option<Rate>) {
         self.limit = limit;
         self.next_at = Instant::ZERO;
     }
 
     #[inline]
-    pub(super) fn rate(&self, settings: &Settings) -> Option<Rate> {
+    pub(in crate::roce) fn rate(&self, settings: &Settings) -> Option<Rate> {
         match (self.limit, settings.control.and(self.flow.rate)) {
             (Some(limit), Some(rate)) => Some(limit.min(rate)),
             (limit, rate) => limit.or(rate),
         }
     }
 
-    pub(super) fn charge(&mut self, bytes: u32, now: Instant, settings: &Settings) {
+    pub(in crate::roce) fn charge(&mut self, bytes: u32, now: Instant, settings: &Settings) {
         if let (Some(control), Some(_)) = (settings.control, self.flow.rate) {
             control.on_sent(&mut self.flow, now, bytes);
         }
@@ -49,7 +49,7 @@ impl Shaper {
 
     /// Counts a packet towards the turn, and says whether that is over.
     #[inline]
-    pub(super) fn ends_turn(&mut self, bytes: u32) -> bool {
+    pub(in crate::roce) fn ends_turn(&mut self, bytes: u32) -> bool {
         self.turn_bytes = self.turn_bytes.saturating_add_unsigned(bytes);
         let is_over = self.turn_bytes >= TURN_BYTES;
         if is_over {

@@ -29,7 +29,6 @@ mod allocator;
 mod flow;
 mod hooks;
 mod negotiation;
-
 mod peer;
 mod read_responder;
 mod reader;
@@ -42,16 +41,8 @@ mod timer;
 mod write_responder;
 mod writer;
 
-use rand_core::Rng;
-
-use peer::Peer;
 pub(super) use state::TidState;
 pub use tables::{Capacity, FixedTables, Tables};
-
-use super::Engine;
-use crate::state::Rts;
-use crate::storage::Storage;
-use crate::{Error, Nic, Qp, Rc};
 
 /// The most segments that one side of a queue pair has unfinished, and the most requests.
 const WINDOW: u8 = 8;
@@ -109,41 +100,4 @@ pub struct Usage {
     pub bytes: u32,
     /// Transfers that wait for a flow, an entry or the budget.
     pub waiting: usize,
-}
-
-/// # TID RDMA on the RoCE engine
-impl<S: Storage, R: Rng> Nic<Engine<S, R>> {
-    /// Offers TID RDMA on the connections made from now on. It can be done only once.
-    pub fn enable_tid(&mut self, settings: Settings, tables: Tables<S>) -> Result<(), Error> {
-        match &mut self.0.transports.tid {
-            Some(_) => Err(Error::InUse),
-            vacant => {
-                *vacant = Some(TidState::new(settings, tables));
-                Ok(())
-            }
-        }
-    }
-
-    /// Asks the peer of a queue pair that was connected by hand, while no request is under way.
-    /// One end asking is enough.
-    ///
-    /// The peer must be an engine that has enabled TID RDMA. Any other fails the queue pair.
-    pub fn negotiate_tid(&mut self, qp: &Qp<Rc, Rts>) -> Result<(), Error> {
-        let transports = &mut self.0.transports;
-        let (queues, qp) = transports.device.held(qp.handle())?;
-        let state = transports.tid.as_mut().ok_or(Error::Unsupported("call `enable_tid` first"))?;
-        state.negotiate(qp, &queues, &mut transports.schedule)
-    }
-
-    /// Whether a queue pair has agreed on TID RDMA with its peer, and has not failed since.
-    pub fn uses_tid<State>(&self, qp: &Qp<Rc, State>) -> bool {
-        let transports = &self.0.transports;
-        let held = transports.device.peek_held(qp.handle()).ok();
-        held.and_then(|(.., qp)| transports.tid.as_ref()?.peer_of(qp)).is_some_and(Peer::has_agreed)
-    }
-
-    /// What is granted now.
-    pub fn tid_usage(&self) -> Usage {
-        self.0.transports.tid.as_ref().map(TidState::usage).unwrap_or_default()
-    }
 }

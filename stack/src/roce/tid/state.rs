@@ -24,19 +24,19 @@ pub(in crate::roce) struct TidState<S: Storage> {
 }
 
 impl<S: Storage> TidState<S> {
-    pub(super) fn new(settings: Settings, tables: Tables<S>) -> Self {
+    pub(in crate::roce) fn new(settings: Settings, tables: Tables<S>) -> Self {
         Self {
             peers: Slab::new(Table::Tid, 0, tables.peers),
             allocator: Allocator::new(settings, tables.places, tables.flows, tables.entries),
         }
     }
 
-    pub(super) fn usage(&self) -> Usage {
+    pub(in crate::roce) fn usage(&self) -> Usage {
         Usage { peers: self.peers.count(), ..self.allocator.usage() }
     }
 
-    pub(super) fn peer_of(&self, qp: &Qp) -> Option<&Peer> {
-        self.peers.row(qp.tid_peer?)
+    pub(in crate::roce) fn has_agreed(&self, qp: &Qp) -> bool {
+        qp.tid_peer.and_then(|row| self.peers.row(row)).is_some_and(Peer::has_agreed)
     }
 
     fn open(&mut self, qp: &Qp) -> Option<(&mut Peer, &mut Allocator<S>)> {
@@ -66,7 +66,7 @@ impl<S: Storage> TidState<S> {
     }
 
     /// Has a queue pair send an offer, unless it has sent one or they have agreed.
-    pub(super) fn negotiate(
+    pub(in crate::roce) fn negotiate(
         &mut self,
         qp: &mut Qp,
         queues: &Queues<'_, S>,

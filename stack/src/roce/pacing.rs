@@ -1,7 +1,9 @@
 //! Congestion control as an [`Extension`]: it takes and sends CNPs, and paces all other packets.
 
-use super::Settings;
-use crate::Psn;
+use rand_core::Rng;
+
+use super::Engine;
+use super::congestion::{Rate, Settings};
 use crate::backend::Service;
 use crate::counting::bump;
 use crate::roce::DropReason;
@@ -14,6 +16,7 @@ use crate::roce::transmit::{Route, TxBuffer};
 use crate::storage::Storage;
 use crate::time::nanos;
 use crate::wire::roce::{self, Header, Operation};
+use crate::{Error, Nic, Psn};
 
 /// The two ECN bits of the traffic class, and two of their values.
 const ECN: u8 = 0b11;
@@ -110,5 +113,38 @@ impl<S: Storage> Extension<S> for Settings {
     fn check_timer(&mut self, open: &mut OpenQp<'_, S>) {
         open.qp.shaper.is_held &= open.cx.now < open.qp.shaper.next_at;
         arm_pacer(open);
+    }
+}
+
+/// # Congestion on the RoCE engine
+impl<S: Storage, R: Rng> Nic<Engine<S, R>> {
+    /// Sets how the engine deals with congestion. Choose the control before making queue pairs:
+    /// one algorithm cannot read another's notes.
+    pub fn set_congestion(&mut self, settings: Settings) {
+        self.0.transports.congestion = settings;
+    }
+
+    /// Holds a queue pair to `limit`, or frees it, until it is reset. Acknowledgements never wait.
+    pub fn set_rate_limit<T, State>(
+        &mut self,
+        qp: &crate::Qp<T, State>,
+        limit: Option<Rate>,
+    ) -> Result<(), Error> {
+        let transports = &mut self.0.transports;
+        let (queues, qp) = transports.device.held(qp.handle())?;
+        qp.shaper.set_limit(limit);
+        if qp.may_have_work(&queues) {
+            Task::Qp(queues.ix()).wake(&mut transports.schedule);
+        }
+        Ok(())
+    }
+
+    /// The rate that a queue pair is held to now, by its limit or by congestion, if any.
+    pub fn rate<T, State>(&self, qp: &crate::Qp<T, State>) -> Result<Option<Rate>, Error> {
+        let transports = &self.0.transports;
+        transports
+            .device
+            .peek_held(qp.handle())
+            .map(|(.., qp)| qp.shaper.rate(&transports.congestion))
     }
 }
