@@ -89,8 +89,8 @@ impl<S: Storage, R: Rng> Engine<S, R> {
         if packet.header.destination == Qpn::MANAGEMENT {
             return self.cm.receive(packet, &mut self.transports, &mut self.rng);
         }
-        let (qp, awaiting) = self.transports.addressee(packet)?;
-        let result = self.transports.receive(now, qp, packet);
+        let mut awaiting = None;
+        let result = self.transports.receive(now, packet, &mut awaiting);
         if let Some(connection) = awaiting {
             let is_request = matches!(
                 packet.header.operation,
@@ -162,9 +162,8 @@ impl<S: Storage, R: Rng> Nic<Engine<S, R>> {
         let engine = &mut self.0;
         let network = envelope.into();
         if let Ok(packet) = &Verified::new(engine.config(), &network, Integrity::Offloaded, packet)
-            && let Ok((qp, _)) = engine.transports.addressee(packet)
         {
-            engine.transports.note_loss(now, qp, &packet.header);
+            engine.transports.note_loss(now, packet);
         }
     }
 

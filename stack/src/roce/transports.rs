@@ -13,7 +13,7 @@ use crate::device::{Device, Queues};
 use crate::invariant::Expected;
 use crate::storage::Storage;
 use crate::table::{Ix, Schedule};
-use crate::wire::roce::{Header, Service};
+use crate::wire::roce::Service;
 use crate::{Error, Instant, Refused};
 
 /// The extensions. Congestion control is the outer one, so it paces TID RDMA's packets too.
@@ -111,29 +111,33 @@ impl<S: Storage> Transports<S> {
         Ok(())
     }
 
-    /// Finds the queue pair that is to take `packet`, and its connection if that awaits one.
+    /// Opens the queue pair that is to take `packet`.
     #[inline]
-    pub(super) fn addressee(
+    fn addressee(
         &mut self,
+        now: Instant,
         packet: &Verified<'_>,
-    ) -> Result<(Ix, Option<Ix>), DropReason> {
+    ) -> Result<(OpenQp<'_, S>, &mut Congestion, &mut Tid<S>), DropReason> {
         let qpn = packet.header.destination;
-        let found = self.device.by_wire_name(qpn.get()).and_then(|ix| self.device.try_qp(ix));
-        let (queues, qp) = found.filter(|(_, qp)| qp.qpn == qpn).ok_or(DropReason::UnknownQp)?;
-        qp.check(packet, &queues, |service| {
+        let found = self.device.by_wire_name(qpn.get()).and_then(|ix| self.open(ix, now));
+        let found = found.filter(|(open, ..)| open.qp.qpn == qpn).ok_or(DropReason::UnknownQp)?;
+        let OpenQp { qp, cx, .. } = &found.0;
+        qp.check(packet, &cx.queues, |service| {
             <Congestion as Extension<S>>::carries(qp, service) || Tid::<S>::carries(qp, service)
         })?;
-        Ok((queues.ix(), queues.state.connection.filter(|_| qp.is_awaited)))
+        Ok(found)
     }
 
+    /// Gives `packet` to its queue pair. If that has a connection which awaits one, it goes in `awaiting`.
     #[inline]
     pub(super) fn receive(
         &mut self,
         now: Instant,
-        ix: Ix,
         packet: &Verified<'_>,
+        awaiting: &mut Option<Ix>,
     ) -> Result<(), DropReason> {
-        let (mut open, congestion, tid) = self.open(ix, now).ok_or(DropReason::UnknownQp)?;
+        let (mut open, congestion, tid) = self.addressee(now, packet)?;
+        *awaiting = open.cx.queues.state.connection.filter(|_| open.qp.is_awaited);
         let result = congestion.receive(&mut open, packet, |open| {
             tid.receive(open, packet, |open| open.qp.receive(packet, &mut open.cx))
         });
@@ -141,10 +145,11 @@ impl<S: Storage> Transports<S> {
         result
     }
 
-    /// Acts as if the packet with `header` were known to be lost.
+    /// Acts as if `packet` were known to be lost.
     #[cold]
-    pub(super) fn note_loss(&mut self, now: Instant, ix: Ix, header: &Header) {
-        let Some((OpenQp { qp, mut cx, schedule }, ..)) = self.open(ix, now) else { return };
+    pub(super) fn note_loss(&mut self, now: Instant, packet: &Verified<'_>) {
+        let Ok((OpenQp { qp, mut cx, schedule }, ..)) = self.addressee(now, packet) else { return };
+        let header = &packet.header;
         match qp.rc_mut().filter(|_| header.service == Service::Rc) {
             Some(rc) if header.operation.is_response() => rc.requester.note_loss(&mut cx),
             Some(rc) => rc.responder.note_loss(header.psn),
@@ -201,6 +206,7 @@ impl<S: Storage> Transports<S> {
             self.schedule.rest();
             return None;
         };
+        let armed = open.qp.deadline(&open.cx.queues);
         let sent = congestion.transmit(&mut open, tx, |open, tx| {
             tid.transmit(open, tx, |open, tx| {
                 open.qp.transmit(&mut open.cx, tx).map(|route| Sent { route, ends_turn: true })
@@ -212,7 +218,7 @@ impl<S: Storage> Transports<S> {
             Some(_) => {}
             None => schedule.rest(),
         }
-        Task::Qp(ix).arm(qp.deadline(&cx.queues), schedule);
+        Task::Qp(ix).arm(qp.deadline(&cx.queues).filter(|_| armed.is_none()), schedule);
         tid.after_turn(schedule);
         sent.map(|sent| sent.route)
     }

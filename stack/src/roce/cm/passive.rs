@@ -141,6 +141,7 @@ impl<S: Storage> Cm<S> {
     }
 
     /// Queues a new request at its listener, or says why not.
+    #[inline(never)] // Its new row must not be on the stack while `challenge` runs.
     pub(super) fn admit(
         &mut self,
         request: &Request<'_>,
