@@ -101,15 +101,16 @@ pub use api::attributes::{
 #[doc(hidden)]
 pub use api::backend;
 pub use api::backend::{Backend, InfiniBand};
-pub use api::completion::{Cq, Done, Event, Failure, Outcome, Wake, WorkKind};
-pub use api::conn::{CloseReason, Conn, Listener, Request, Step, Terms};
+pub use api::completion::{Done, Event, Outcome, Wake, WorkKind};
+pub use api::conn::{Conn, Listener, Request, Step, Terms};
 pub use api::datagram::{Destination, Lookup, LookupStep, Sender};
 pub use api::error::{Error, Limit, Refused, Table};
 pub use api::memory::{Access, Buffer, Grant, Pd, Remote, Window};
 pub use api::nic::{Discard, Nic};
 pub use api::options::{Dial, Limits, Offer};
 pub use api::payload::{Buffers, Inline, Piece, ReadOnly, Sink, Source, Writable};
-pub use api::qp::{Qp, QpConfig, QpId, Srq};
+pub use api::qp::{Cq, Qp, QpConfig, QpId, Srq};
+pub use api::reason::{CloseReason, Failure};
 pub use api::transport::{Rc, Uc, Ud};
 pub use api::work::Work;
 pub use api::{op, state, transport};

@@ -7,8 +7,7 @@ use keyway::roce::congestion::{Dcqcn, Rate, Settings};
 use keyway::wire::roce::Position::Only;
 use keyway::wire::roce::{Operation, Service, TimeoutCode};
 use keyway::{
-    Access, CloseReason, Depths, Event, Mtu, Offer, Rc, Recovery, RejectReason, RnrRetries, Step,
-    Work,
+    Access, CloseReason, Depths, Event, Mtu, Offer, Rc, Recovery, RnrRetries, Step, Work,
 };
 
 use crate::support::cm::*;
@@ -16,16 +15,15 @@ use crate::support::rig::{PEER, PEER_QPN, Rig, timeout};
 use crate::support::script::*;
 use crate::support::zeros;
 
+const ASKED: (u64, u64) = (PEER_ID, TRANSACTION);
+
 #[test]
 fn each_value_of_a_request_reaches_its_place_in_the_reply_and_the_queue_pair() {
     let (mut rig, listener) = Rig::listening();
     let mut offer = Offer::DEFAULT.private_data(b"welcome");
     offer.peer_rnr_retries = RnrRetries::Limited(1);
     let (conn, rep, id) = rig.accepts(&listener, Mad::req(), &offer);
-    assert_eq!(
-        (get(&rep, 4, 4), get(&rep, 12, 3), transaction(&rep)),
-        (PEER_ID, rig.qpn.get().into(), TRANSACTION)
-    );
+    assert_eq!((answers(&rep), get(&rep, 12, 3)), (ASKED, rig.qpn.get().into()));
     assert_eq!(body(&rep)[24..28], [4, 8, 13 << 3 | 1 << 1 | 1, 1 << 5]);
     assert_eq!([15, 19, 23].map(|vendor| body(&rep)[vendor]), [0; 3]);
     assert_eq!(body(&rep)[36..44], *b"welcome\0");
@@ -84,10 +82,7 @@ fn a_request_that_cannot_be_served_is_rejected_with_its_reason() {
         let (mut rig, listener) = Rig::listening();
         assert_eq!(rig.hears(req), Err(reason), "{fault}");
         let [rej] = rig.sends([rej]);
-        assert_eq!(
-            (get(&rej, 4, 4), get(&rej, 8, 1), transaction(&rej)),
-            (PEER_ID, 0, TRANSACTION)
-        );
+        assert_eq!((answers(&rej), get(&rej, 8, 1)), (ASKED, 0));
         assert!(rig.nic().incoming(&listener).is_none());
     }
 }
@@ -95,14 +90,8 @@ fn a_request_that_cannot_be_served_is_rejected_with_its_reason() {
 #[test]
 fn what_is_no_cm_message_gets_silence() {
     let (mut rig, _listener) = Rig::listening();
-    for (byte, reason) in [
-        (15, WrongQKey),
-        (20, UnknownOpcode),
-        (21, UnknownOpcode),
-        (22, UnknownOpcode),
-        (23, UnknownOpcode),
-        (37, UnknownOpcode),
-    ] {
+    let unknown = [20, 21, 22, 23, 37].map(|byte| (byte, UnknownOpcode));
+    for (byte, reason) in [(15, WrongQKey)].into_iter().chain(unknown) {
         let mut frame = Mad::req().frame();
         frame.bytes[byte] ^= 0x40;
         frame.seal();
@@ -122,10 +111,7 @@ fn a_repeated_request_gets_an_mra_then_the_reply_then_nothing() {
     rig.stays_silent();
     rig.hears(Mad::req()).unwrap();
     let [mra] = rig.sends(["MRA"]);
-    assert_eq!(
-        (get(&mra, 4, 4), get(&mra, 8, 2), transaction(&mra)),
-        (PEER_ID, 20 << 3, TRANSACTION)
-    );
+    assert_eq!((answers(&mra), get(&mra, 8, 2)), (ASKED, 20 << 3));
 
     let request = rig.nic().incoming(&listener).unwrap();
     assert!(rig.nic().incoming(&listener).is_none());
@@ -193,10 +179,7 @@ fn a_peer_that_gives_up_is_found_by_its_own_id() {
     let (request, qp) = (rig.nic().incoming(&listener).unwrap(), rig.open(Access::NONE));
     rig.hears(Mad::rej(0, 4)).unwrap();
     let conn = rig.nic().accept(request, qp, &Offer::DEFAULT).unwrap();
-    assert_eq!(
-        rig.down(conn),
-        CloseReason::Rejected { reason: RejectReason::TIMEOUT, depths: None }
-    );
+    assert_eq!(rig.down(conn), rejected(4));
     rig.stays_silent();
 }
 
@@ -217,8 +200,7 @@ fn rejecting_sends_only_our_data_and_unlistening_rejects_those_who_wait() {
 
 #[test]
 fn a_request_that_finds_the_tables_full_is_rejected_and_disturbs_no_other() {
-    let mut rig = Rig::with(|_, capacity| capacity.handshakes = 1);
-    let listener = rig.nic().listen::<Rc>(LISTENING).unwrap();
+    let (mut rig, listener) = Rig::with(|_, capacity| capacity.handshakes = 1).listens::<Rc>();
     let (_conn, _, id) = rig.accepts(&listener, Mad::req(), &Offer::DEFAULT);
     let second = Mad::req().set(0, 4, 99).set(32, 3, 0x99);
     assert_eq!(rig.hears(second.clone()), Err(NoRoom));

@@ -13,10 +13,7 @@ use crate::support::zeros;
 /// An accepted connection, its ID, and the peer's first PSN.
 fn established() -> (Rig, Conn<Up>, u64, u32) {
     let (mut rig, listener) = Rig::listening();
-    let (conn, rep, id) = rig.accepts(&listener, Mad::req(), &Offer::DEFAULT);
-    rig.hears(Mad::rtu(id)).unwrap();
-    let conn = rig.up(conn);
-    rig.events();
+    let (conn, rep, id) = rig.establishes(&listener, Mad::req());
     (rig, conn, id, first_psn(&rep, 20))
 }
 
@@ -28,10 +25,8 @@ fn closing_acknowledges_the_last_message_first_and_timewait_lasts_one_ack_timeou
     let conn = rig.nic().close(conn).unwrap();
     rig.completes([(1, Ok(1)), (2, Err(Failure::Flushed))]);
     let [_, dreq] = rig.sends([&format!("ack {psn}"), "DREQ"]);
-    assert_eq!(
-        (get(&dreq, 0, 4), get(&dreq, 4, 4), get(&dreq, 8, 3)),
-        (id, PEER_ID, PEER_QPN.get().into())
-    );
+    assert_eq!((get(&dreq, 0, 4), get(&dreq, 4, 4)), (id, PEER_ID));
+    assert_eq!(get(&dreq, 8, 3), u64::from(PEER_QPN.get()));
     assert_ne!(transaction(&dreq), TRANSACTION);
 
     rig.hears(Mad::drep(id)).unwrap();
@@ -72,10 +67,7 @@ fn the_peer_s_disconnect_is_answered_unasked_and_as_often_as_it_comes() {
     let answer = |rig: &mut Rig, result| {
         assert_eq!(rig.hears(dreq.clone()), result);
         let [drep] = rig.sends(["DREP"]);
-        assert_eq!(
-            (get(&drep, 0, 4), get(&drep, 4, 4), transaction(&drep) & 0xFF),
-            (id, PEER_ID, 0xEE)
-        );
+        assert_eq!((get(&drep, 0, 4), answers(&drep)), (id, (PEER_ID, TRANSACTION & !0xFF | 0xEE)));
     };
     answer(&mut rig, Ok(()));
     assert_eq!(rig.events(), [Event::Closed(conn.id(), CloseReason::Peer)]);

@@ -4,18 +4,12 @@ use std::net::SocketAddr;
 
 use keyway::roce::DropReason::*;
 use keyway::wire::roce::Position::Only;
-use keyway::{
-    CloseReason, Depths, Dial, Event, Failure, Mtu, Offer, RejectReason, RnrRetries, Step, Work,
-};
+use keyway::{CloseReason, Depths, Dial, Event, Failure, Mtu, Offer, RnrRetries, Step, Work};
 
 use crate::support::cm::*;
 use crate::support::rig::{PEER, PEER_QPN, Rig, timeout};
 use crate::support::script::*;
 use crate::support::{address, zeros};
-
-fn rejected(reason: u16) -> CloseReason {
-    CloseReason::Rejected { reason: RejectReason(reason), depths: None }
-}
 
 #[test]
 fn each_value_of_a_request_is_where_linux_reads_it() {
@@ -60,10 +54,7 @@ fn each_value_of_a_reply_reaches_its_place_in_the_queue_pair() {
     rig.receives(conn.qp(), 8, [1]);
     rig.hears(Mad::rep(id).bytes(36, b"welcome")).unwrap();
     let [rtu] = rig.sends(["RTU"]);
-    assert_eq!(
-        (get(&rtu, 0, 4), get(&rtu, 4, 4), transaction(&rtu)),
-        (id, PEER_ID, transaction(&req))
-    );
+    assert_eq!((get(&rtu, 0, 4), answers(&rtu)), (id, (PEER_ID, transaction(&req))));
     assert_eq!(rig.events(), [Event::Established(conn.id())]);
 
     let mut data = Vec::new();
@@ -188,9 +179,7 @@ fn a_reply_that_wants_more_reads_than_can_be_served_is_rejected() {
 #[test]
 fn a_reply_from_a_queue_pair_that_is_connected_already_ends_both() {
     let mut rig = Rig::new();
-    let (old, _, id) = rig.dials(&Dial::DEFAULT);
-    rig.hears(Mad::rep(id)).unwrap();
-    rig.sent();
+    let (old, _) = rig.connects();
     let (new, _, id) = rig.dials(&Dial::DEFAULT);
     assert_eq!(rig.hears(Mad::rep(id).set(0, 4, 99)), Err(StaleConnection));
     rig.sends(["DREQ", "REJ 10"]);
@@ -233,9 +222,7 @@ fn a_connection_whose_queue_pair_has_failed_does_not_hide_a_live_one() {
 #[test]
 fn a_rejected_mtu_ends_a_connection_that_has_had_its_reply() {
     let mut rig = Rig::new();
-    let (conn, _, id) = rig.dials(&Dial::DEFAULT);
-    rig.hears(Mad::rep(id)).unwrap();
-    rig.sends(["RTU"]);
+    let (conn, id) = rig.connects();
     rig.hears(Mad::rej(id, 26)).unwrap();
     assert_eq!(rig.down(conn), rejected(26));
     rig.stays_silent();

@@ -17,8 +17,7 @@ use crate::support::rig::{PEER, PEER_QPN, Rig, US, timeout};
 const DYNAMIC_PORTS: u16 = 49_152;
 
 fn terms_of<T: Transport>(request: Mad) -> Terms {
-    let mut rig = Rig::new();
-    let listener = rig.nic().listen::<T>(LISTENING).unwrap();
+    let (mut rig, listener) = Rig::new().listens::<T>();
     rig.hears(request).unwrap();
     *rig.nic().incoming(&listener).unwrap().terms()
 }
@@ -61,7 +60,7 @@ fn a_request_shows_the_terms_that_its_transport_has() {
 
     (terms.mtu, terms.peer_qpn) = (Some(Mtu::B256), Some(PEER_QPN));
     (terms.marking.traffic_class, terms.marking.hop_limit) = (0x60, 9);
-    assert_eq!(terms_of::<Uc>(Mad::req().set(12, 2, 0x013F).set(43, 1, 1 << 1)), terms);
+    assert_eq!(terms_of::<Uc>(Mad::uc_req()), terms);
 
     terms.depths = Some(Depths { local_initiator_depth: 8, local_responder_resources: 4 });
     terms.recovery = Some(Recovery::from_codes(TimeoutCode::new(15), 5, 3));
@@ -137,8 +136,7 @@ fn a_rejection_without_our_id_ends_only_its_sender_s_unanswered_request() {
 
 #[test]
 fn a_request_that_was_withdrawn_frees_its_place_when_it_is_rejected() {
-    let mut rig = Rig::with(|_, capacity| capacity.handshakes = 1);
-    let listener = rig.nic().listen::<Rc>(LISTENING).unwrap();
+    let (mut rig, listener) = Rig::with(|_, capacity| capacity.handshakes = 1).listens::<Rc>();
     for _ in 0..2 {
         rig.hears(Mad::req().bytes(176, b"hello")).unwrap();
         let request = rig.nic().incoming(&listener).unwrap();
@@ -153,8 +151,7 @@ fn a_request_that_was_withdrawn_frees_its_place_when_it_is_rejected() {
 #[test]
 fn a_request_supersedes_only_a_live_connection_with_the_same_queue_pair() {
     // With two rows, many of the peer's queue pairs share a bucket with the first.
-    let mut rig = Rig::with(|_, capacity| capacity.queue_pairs = 2);
-    let listener = rig.nic().listen::<Rc>(LISTENING).unwrap();
+    let (mut rig, listener) = Rig::with(|_, capacity| capacity.queue_pairs = 2).listens::<Rc>();
     let _conn = rig.accepts(&listener, Mad::req(), &Offer::DEFAULT);
     for qpn in 0x20..0x30 {
         rig.hears(Mad::req().set(0, 4, 99).set(32, 3, qpn)).unwrap();

@@ -5,9 +5,7 @@ use std::time::Duration;
 use keyway::roce::DropReason::*;
 use keyway::state::Up;
 use keyway::wire::roce::Position::Only;
-use keyway::{
-    Access, CloseReason, Conn, Dial, Event, Listener, Offer, RejectReason, Step, Uc, Work,
-};
+use keyway::{Access, CloseReason, Conn, Dial, Event, Listener, Offer, Uc, Work};
 
 use crate::support::cm::*;
 use crate::support::rig::{PEER_QPN, Rig, timeout};
@@ -25,12 +23,9 @@ fn second_req() -> Mad {
 }
 
 /// The scripted peer asks for two resends, and an ACK timeout of 15.
-fn established(mut rig: Rig) -> (Rig, Listener, Conn<Up>) {
-    let listener = rig.nic().listen(LISTENING).unwrap();
-    let (conn, _, id) = rig.accepts(&listener, Mad::req(), &Offer::DEFAULT);
-    rig.hears(Mad::rtu(id)).unwrap();
-    let conn = rig.up(conn);
-    rig.events();
+fn established(rig: Rig) -> (Rig, Listener, Conn<Up>) {
+    let (mut rig, listener) = rig.listens();
+    let (conn, ..) = rig.establishes(&listener, Mad::req());
     (rig, listener, conn)
 }
 
@@ -58,9 +53,7 @@ fn a_forged_request_leaves_a_live_connection_alone() {
 #[test]
 fn the_side_that_dialled_is_as_safe() {
     let (mut rig, _listener) = Rig::listening();
-    let (conn, _, id) = rig.dials(&Dial::DEFAULT);
-    rig.hears(Mad::rep(id)).unwrap();
-    rig.sends(["RTU"]);
+    let (conn, _) = rig.connects();
     rig.hears(second_req()).unwrap();
     rig.sends([PROBE]);
     rig.takes(u32::MAX, ack(), b"");
@@ -151,29 +144,17 @@ fn a_reply_from_the_queue_pair_ends_both_the_connection_and_the_request_behind_i
     rig.hears(second_req()).unwrap();
     assert_eq!(rig.hears(Mad::rep(id).set(0, 4, 100)), Err(StaleConnection));
     assert_eq!(rig.events()[0], Event::Closed(old.id(), CloseReason::Stale));
-    assert_eq!(rig.down(new), CloseReason::Rejected { reason: RejectReason::STALE, depths: None });
+    assert_eq!(rig.down(new), rejected(10));
     assert!(rig.nic().incoming(&listener).is_none());
-}
-
-fn uc_req(id: u64) -> Mad {
-    const IB_PORT_SPACE: u64 = 0x013F;
-    Mad::req().set(0, 4, id).set(12, 2, IB_PORT_SPACE).set(43, 1, 18 << 3 | 1 << 1)
 }
 
 /// An established UC connection, which has had a second request and sent its first probe.
 fn probing_uc() -> (Rig, Listener<Uc>, Conn<Up, Uc>, u64) {
-    let mut rig = Rig::new();
-    let listener = rig.nic().listen::<Uc>(LISTENING).unwrap();
-    rig.hears(uc_req(PEER_ID)).unwrap();
-    let (request, qp) = (rig.nic().incoming(&listener).unwrap(), rig.open(Access::NONE));
-    let conn = rig.nic().accept(request, qp, &Offer::DEFAULT).unwrap();
-    let id = get(&rig.sends(["REP"])[0], 0, 4);
-    rig.hears(Mad::rtu(id)).unwrap();
-    let Step::Up(conn) = rig.nic().advance(conn) else { panic!("not up") };
-    rig.events();
+    let (mut rig, listener) = Rig::new().listens::<Uc>();
+    let (conn, _, id) = rig.establishes(&listener, Mad::uc_req());
     assert_eq!(rig.hears(Mad::drep(id)), Err(UnexpectedMessage));
 
-    rig.hears(uc_req(NEW_ID)).unwrap();
+    rig.hears(Mad::uc_req().set(0, 4, NEW_ID)).unwrap();
     let [probe] = rig.sends(["DREQ"]);
     assert_eq!((get(&probe, 0, 4), get(&probe, 4, 4), get(&probe, 8, 3)), (id, PEER_ID, 0));
     (rig, listener, conn, id)

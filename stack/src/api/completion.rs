@@ -1,14 +1,6 @@
 //! What comes back: completions and events.
 
-use super::backend::Handle;
-use crate::{Buffers, CloseReason, QpId, Rkey, Sender};
-
-/// A completion queue. It also carries the events of its queue pairs.
-///
-/// It cannot overflow: a request keeps its place until its completion is polled.
-#[derive(Debug)]
-#[must_use = "dropping the token leaks the queue"]
-pub struct Cq(pub(crate) Handle);
+use crate::{Buffers, CloseReason, Failure, QpId, Rkey, Sender};
 
 /// Which completions are worth waking an application for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -107,67 +99,6 @@ pub struct Outcome {
     pub original: Option<u64>,
     /// Who sent a datagram.
     pub sender: Option<Sender>,
-}
-
-/// Why a request failed, or a queue pair did. Any failure fails the queue pair and flushes the rest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[cfg_attr(feature = "defmt", derive(defmt::Format))]
-#[non_exhaustive]
-#[cfg_attr(feature = "inspect", derive(Hash))]
-#[doc(alias = "ibv_wc_status")]
-pub enum Failure {
-    /// The queue pair had failed or been closed first. The peer may have done the work even so.
-    #[error("flushed, because the queue pair failed or closed first")]
-    #[doc(alias = "IBV_WC_WR_FLUSH_ERR")]
-    Flushed,
-    /// The retries ran out with no progress.
-    #[error("the peer did not answer; check that it is running, and the path and its MTU")]
-    #[doc(alias = "IBV_WC_RETRY_EXC_ERR")]
-    RetryExceeded,
-    /// The RNR retries ran out.
-    #[error("the peer had no receive posted")]
-    #[doc(alias = "IBV_WC_RNR_RETRY_EXC_ERR")]
-    RnrRetryExceeded,
-    /// The peer found the request against the protocol, its queue pair's rights or its receive's size.
-    #[error("the peer refused the request as invalid, too long or not allowed on its queue pair")]
-    #[doc(alias = "IBV_WC_REM_INV_REQ_ERR")]
-    RemoteInvalidRequest,
-    /// The peer refused the key, the range or the right.
-    #[error("the peer refused access; check the key, the range and the region's rights")]
-    #[doc(alias = "IBV_WC_REM_ACCESS_ERR")]
-    RemoteAccess,
-    /// The peer failed for a reason of its own.
-    #[error("the peer could not carry out the request")]
-    #[doc(alias = "IBV_WC_REM_OP_ERR")]
-    RemoteOperation,
-    /// The peer answered with the wrong kind or length of response.
-    #[error("the peer's response does not fit the request")]
-    BadResponse,
-    /// The peer sent a message larger than the receive.
-    #[error("the message was larger than the receive's buffer")]
-    #[doc(alias = "IBV_WC_LOC_LEN_ERR")]
-    MessageTooLong,
-    /// The peer asked for memory that it was not granted.
-    #[error("the peer asked for memory that it was not granted")]
-    AccessViolation,
-    /// The peer sent a request against the protocol or the queue pair's rights.
-    #[error("the peer sent a request that is invalid, or not allowed on this queue pair")]
-    InvalidRequest,
-    /// The request's own memory could not be used.
-    #[error("the request's local memory could not be used")]
-    #[doc(alias = "IBV_WC_LOC_PROT_ERR")]
-    LocalMemory,
-    /// The iWARP peer ended the stream for a fault that it found.
-    #[cfg(feature = "iwarp")]
-    #[error("the peer terminated the stream for {0}")]
-    Terminated(crate::wire::iwarp::Cause),
-    /// This side ended the iWARP stream, for a fault that has no other name here.
-    #[cfg(feature = "iwarp")]
-    #[error("this side terminated the stream for {0}")]
-    Protocol(crate::wire::iwarp::Cause),
-    /// The device reported a status with no name here.
-    #[error("the device reported status {0}")]
-    Device(u32),
 }
 
 /// An asynchronous event of a queue pair or its connection.

@@ -4,10 +4,9 @@ use core::fmt;
 use core::marker::PhantomData;
 use core::net::SocketAddr;
 
-use super::backend::Handle;
+use super::handle::Handle;
 use super::state::{ConnState, Down, Pending, Up};
-use crate::wire::cm::RejectReason;
-use crate::{Depths, Error, Failure, Marking, Mtu, Qp, QpId, Qpn, Rc, Recovery};
+use crate::{CloseReason, Depths, Marking, Mtu, Qp, QpId, Qpn, Rc, Recovery};
 
 /// A token for a connection that is in state `S`, or has ended since.
 ///
@@ -58,51 +57,6 @@ pub enum Step<T = Rc> {
     Up(Conn<Up, T>),
     /// It did not come up, or has ended already. Its completions are still delivered.
     Down(Conn<Down, T>),
-}
-
-/// Why a connection ended, or did not come up.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[cfg_attr(feature = "defmt", derive(defmt::Format))]
-#[non_exhaustive]
-#[cfg_attr(feature = "inspect", derive(Hash))]
-pub enum CloseReason {
-    /// This side closed it.
-    #[error("closed by this side")]
-    Local,
-    /// The peer closed it.
-    #[error("closed by the peer")]
-    Peer,
-    /// The peer rejected it, or abandoned it half made.
-    #[error("rejected because {reason}")]
-    Rejected {
-        /// The peer's reason.
-        reason: RejectReason,
-        /// The depths that the peer would need, where the protocol says.
-        depths: Option<Depths>,
-    },
-    /// The iWARP peer accepted, but needs these depths, and this side cannot serve that many READs.
-    #[cfg(feature = "iwarp")]
-    #[error(
-        "the peer needs {} READs served at once; give this side more responder resources",
-        .0.local_responder_resources
-    )]
-    TooDeep(Depths),
-    /// The iWARP stream was reset, or ended inside a message, so the peer may have meant to send more.
-    #[cfg(feature = "iwarp")]
-    #[error("the stream was cut short: the peer reset it, or left in the middle of a message")]
-    Aborted,
-    /// The peer never answered.
-    #[error("the peer did not answer; check its address, and that it is running and reachable")]
-    Unreachable,
-    /// The peer reused its queue pair for a new connection, so it has lost this one.
-    #[error("the peer has restarted, or forgotten the connection")]
-    Stale,
-    /// The queue pair failed.
-    #[error("{0}")]
-    Failed(Failure),
-    /// This side could not go on.
-    #[error("{0}")]
-    Error(Error),
 }
 
 /// A port on which requests for transport `T` arrive.

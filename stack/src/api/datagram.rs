@@ -2,7 +2,7 @@
 
 use core::net::IpAddr;
 
-use super::backend::Handle;
+use super::handle::Handle;
 use crate::{CloseReason, Marking, QKey, Qpn};
 
 /// A UD queue pair that datagrams can be sent to.

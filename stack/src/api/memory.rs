@@ -2,7 +2,7 @@
 
 use core::ops::{BitOr, Deref, DerefMut};
 
-use super::backend::Handle;
+use super::handle::Handle;
 use crate::Rkey;
 
 /// Bytes that can be handed to a NIC: owned, or borrowed for ever.

@@ -7,12 +7,16 @@ pub(crate) mod completion;
 pub(crate) mod conn;
 pub(crate) mod datagram;
 pub(crate) mod error;
+mod handle;
 pub(crate) mod memory;
 pub(crate) mod nic;
 pub mod op;
 pub(crate) mod options;
 pub(crate) mod payload;
 pub(crate) mod qp;
+pub(crate) mod reason;
 pub mod state;
+#[doc(hidden)]
+mod transition;
 pub mod transport;
 pub(crate) mod work;

@@ -3,9 +3,17 @@
 use core::marker::PhantomData;
 use core::ops::{Bound, RangeBounds};
 
-use super::backend::{MAX_INLINE, MAX_PIECES, Part, Payload};
+use super::handle::Handle;
 use crate::opaque::debug_opaque;
-use crate::{Buffer, Grant};
+use crate::{Buffer, Error, Grant, Limit};
+
+/// The most pieces that one request gathers from or scatters to.
+#[doc(hidden)]
+pub const MAX_PIECES: usize = 3;
+
+/// The most bytes that can be copied into a request.
+#[doc(hidden)]
+pub const MAX_INLINE: usize = 64;
 
 /// Marks a [`Piece`] that the NIC will only read.
 #[derive(Debug)]
@@ -223,5 +231,100 @@ impl<M> Iterator for Buffers<M> {
 impl<M> core::fmt::Debug for Buffers<M> {
     fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
         write!(f, "{} buffers", self.0.iter().flatten().count())
+    }
+}
+
+/// The local memory of a request.
+#[cfg_attr(feature = "inspect", derive(Hash))]
+#[doc(hidden)]
+pub enum Payload<M> {
+    /// Runs of bytes, in order.
+    Pieces([Part<M>; MAX_PIECES]),
+    /// Bytes copied into the request.
+    Inline(Inline),
+}
+
+debug_opaque!([M] Payload<M>);
+
+/// A [`Piece`] without its type. Its range has not been checked.
+#[cfg_attr(feature = "inspect", derive(Hash))]
+#[doc(hidden)]
+pub enum Part<M> {
+    Empty,
+    Buffer { buffer: M, start: usize, len: u32 },
+    Constant(&'static [u8]),
+    Region { region: Handle, start: usize, len: u32 },
+}
+
+debug_opaque!([M] Part<M>);
+
+impl<M> Payload<M> {
+    /// No bytes.
+    pub const EMPTY: Self = Self::Pieces([Part::Empty, Part::Empty, Part::Empty]);
+
+    /// The pieces; none for inline data.
+    #[inline]
+    pub fn parts(&self) -> &[Part<M>] {
+        match self {
+            Self::Pieces(parts) => parts,
+            Self::Inline(_) => &[],
+        }
+    }
+
+    /// Whether a completion must give a buffer back.
+    #[inline]
+    pub fn holds_buffer(&self) -> bool {
+        self.parts().iter().any(|part| matches!(part, Part::Buffer { .. }))
+    }
+}
+
+impl<M: Buffer> Payload<M> {
+    /// The longest message that any transport carries.
+    pub const MAX_LEN: u32 = 1 << 31;
+
+    /// Checks every range, and returns the bytes in all of them.
+    ///
+    /// `region_size` gives the size of a region that this request may use, or refuses.
+    #[inline]
+    pub fn measure(
+        &self,
+        mut region_size: impl FnMut(Handle) -> Result<usize, Error>,
+    ) -> Result<u32, Error> {
+        let within = |size: usize, start: usize, len: u32| match size.checked_sub(start) {
+            Some(room) if len as usize <= room => Ok(len as usize),
+            _ => Err(Error::OutOfBounds),
+        };
+        let mut total = match self {
+            Self::Inline(inline) => inline.as_bytes().len(),
+            Self::Pieces(_) => 0,
+        };
+        for part in self.parts() {
+            total = total.saturating_add(match *part {
+                Part::Empty => continue,
+                Part::Buffer { ref buffer, start, len } => within(buffer.len(), start, len)?,
+                Part::Constant(bytes) => bytes.len(),
+                Part::Region { region, start, len } => within(region_size(region)?, start, len)?,
+            });
+        }
+        let total = u32::try_from(total).unwrap_or(u32::MAX);
+        Limit::MessageLength.check(total, Self::MAX_LEN).map(|()| total)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pieces_may_add_up_to_2_gib_and_no_more() {
+        let measure = |lengths: [u32; 3]| {
+            let region = Handle { nic: 0, index: 0, generation: 0 };
+            let parts = lengths.map(|len| Part::Region { region, start: 0, len });
+            Payload::<&'static mut [u8]>::Pieces(parts).measure(|_| Ok(usize::MAX))
+        };
+        let too_long = Err(Error::AboveLimit { what: Limit::MessageLength, max: 1 << 31 });
+        assert_eq!(measure([1 << 30, 1 << 30, 0]), Ok(1 << 31));
+        assert_eq!(measure([1 << 30, 1 << 30, 1]), too_long);
+        assert_eq!(measure([1 << 31, 1 << 31, 1]), too_long);
     }
 }

@@ -1,10 +1,11 @@
-//! Queue pairs and shared receive queues: their tokens, and how they are made.
+//! Queue pairs, completion queues and shared receive queues: their tokens, and how they are made.
 
 use core::fmt;
 use core::marker::PhantomData;
 
-use super::backend::{Handle, QpSpec, Service};
-use crate::{Cq, Pd};
+use super::handle::Handle;
+use super::transition::{QpSpec, Service};
+use crate::Pd;
 
 /// A token for a queue pair of transport `T` that is in state `S`, or has failed since.
 ///
@@ -58,6 +59,13 @@ impl From<Handle> for QpId {
         Self(handle)
     }
 }
+
+/// A completion queue. It also carries the events of its queue pairs.
+///
+/// It cannot overflow: a request keeps its place until its completion is polled.
+#[derive(Debug)]
+#[must_use = "dropping the token leaks the queue"]
+pub struct Cq(pub(crate) Handle);
 
 /// A receive queue that several queue pairs draw on.
 #[derive(Debug)]

@@ -20,9 +20,9 @@
 //! ```
 
 use super::attributes::{Marking, Path, Recovery, Requester, Responder, RnrDelay};
-use super::backend::{Change, InitAttributes, RtrAttributes, RtsAttributes, Service};
 use super::op::{self, Kind};
 use super::state::{Init, Rts, Sqd};
+use super::transition::{Change, InitAttributes, RtrAttributes, RtsAttributes, Service};
 use crate::sealed::Sealed;
 use crate::{Access, Depths, Psn, QKey};
 

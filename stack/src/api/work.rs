@@ -2,11 +2,12 @@
 
 use core::marker::PhantomData;
 
-use super::backend::{Job, Op, Payload};
+use super::handle::Handle;
 use super::op::{self, Notifying, Outbound, WithImmediate};
+use super::payload::Payload;
 use crate::opaque::debug_opaque;
 use crate::wire::roce::{Atomic, SendExtra};
-use crate::{Buffer, Buffers, Destination, Remote, Rkey, Sink, Source, Window};
+use crate::{Buffer, Buffers, Destination, Remote, Rkey, Sink, Source, Window, WorkKind};
 
 /// A work request of kind `K`, holding buffers of type `M`, for [`Nic::post`](crate::Nic::post).
 ///
@@ -187,6 +188,57 @@ impl<K, M> Work<K, M> {
     #[inline]
     pub(super) const fn from_job(job: Job<M>) -> Self {
         Self { job, kind: PhantomData }
+    }
+}
+
+/// [`Work`] without its type.
+#[non_exhaustive]
+#[cfg_attr(feature = "inspect", derive(Hash))]
+#[doc(hidden)]
+pub struct Job<M> {
+    /// For the completion to echo.
+    pub tag: u64,
+    /// What to do.
+    pub op: Op,
+    /// Whether success must be reported even with no buffer to give back.
+    pub signalled: bool,
+    /// Whether to wait for earlier READs and atomics.
+    pub fenced: bool,
+    /// Whether to wake the peer.
+    pub solicited: bool,
+    /// The local memory.
+    pub payload: Payload<M>,
+}
+
+debug_opaque!([M] Job<M>, tag: tag, op: op);
+
+/// What a request does. [`Work`]'s constructors describe each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[cfg_attr(feature = "inspect", derive(Hash))]
+#[doc(hidden)]
+pub enum Op {
+    Recv,
+    Send(SendExtra),
+    Datagram { to: Destination, immediate: Option<u32> },
+    Write { to: Remote, immediate: Option<u32> },
+    Read { from: Remote },
+    Atomic { at: Remote, atomic: Atomic },
+    Invalidate { window: Handle },
+}
+
+impl Op {
+    /// What its completion calls it.
+    #[inline]
+    pub const fn kind(&self) -> WorkKind {
+        match self {
+            Self::Recv => WorkKind::Recv,
+            Self::Send(_) | Self::Datagram { .. } => WorkKind::Send,
+            Self::Write { .. } => WorkKind::Write,
+            Self::Read { .. } => WorkKind::Read,
+            Self::Atomic { .. } => WorkKind::Atomic,
+            Self::Invalidate { .. } => WorkKind::Invalidate,
+        }
     }
 }
 

@@ -23,7 +23,7 @@ impl<B: Backend> Nic<B> {
         dial: &Dial<'_>,
     ) -> Result<Conn<Pending, T>, Refused<Qp<T, Init>>> {
         let result = dial.check().and_then(|()| self.0.connect(qp.handle(), to, dial));
-        exchange(qp, result, |qp, ()| Conn::new(qp.handle(), Pending(())))
+        exchange(result, qp, |qp, ()| Conn::new(qp.handle(), Pending(())))
     }
 
     /// Takes requests for transport `T` at `address`. An unspecified address stands for all of the
@@ -36,8 +36,7 @@ impl<B: Backend> Nic<B> {
 
     /// Frees a port, and rejects the requests that [`incoming`](Self::incoming) has not returned.
     pub fn unlisten<T>(&mut self, listener: Listener<T>) -> Result<(), Refused<Listener<T>>> {
-        let result = self.0.unlisten(listener.handle);
-        consume(listener, result)
+        consume(self.0.unlisten(listener.handle), listener)
     }
 
     /// The oldest request waiting at `listener`, if there is one.
@@ -63,7 +62,7 @@ impl<B: Backend> Nic<B> {
         offer: &Offer<'_>,
     ) -> Result<Conn<Pending, T>, Refused<Unaccepted<T>>> {
         let result = offer.check().and_then(|()| self.0.accept(request.handle, qp.handle(), offer));
-        exchange((request, qp), result, |(_, qp), ()| Conn::new(qp.handle(), Pending(())))
+        exchange(result, (request, qp), |(_, qp), ()| Conn::new(qp.handle(), Pending(())))
     }
 
     /// Rejects a request, with bytes for the peer's application.
@@ -73,8 +72,7 @@ impl<B: Backend> Nic<B> {
         request: Request<T>,
         private_data: &[u8],
     ) -> Result<(), Refused<Request<T>>> {
-        let result = self.0.reject(request.handle, private_data);
-        consume(request, result)
+        consume(self.0.reject(request.handle, private_data), request)
     }
 
     /// Like [`reject`](Self::reject), and says which depths this side would need, where the
@@ -85,8 +83,7 @@ impl<B: Backend> Nic<B> {
         needed: crate::Depths,
         private_data: &[u8],
     ) -> Result<(), Refused<Request<T>>> {
-        let result = self.0.reject_needing(request.handle, needed, private_data);
-        consume(request, result)
+        consume(self.0.reject_needing(request.handle, needed, private_data), request)
     }
 
     /// Checks whether a pending connection has come up or failed, and returns its token in that state.
@@ -128,7 +125,7 @@ impl<B: Backend> Nic<B> {
         conn: Conn<S, T>,
     ) -> Result<Conn<Down, T>, Refused<Conn<S, T>>> {
         let result = self.0.close(conn.qp.handle());
-        exchange(conn, result, |conn, reason| Conn::new(conn.qp.handle(), Down(reason)))
+        exchange(result, conn, |conn, reason| Conn::new(conn.qp.handle(), Down(reason)))
     }
 
     /// Takes the queue pair out of a connection that is down, to use it again.
@@ -140,6 +137,6 @@ impl<B: Backend> Nic<B> {
         conn: Conn<Down, T>,
     ) -> Result<Qp<T, Failed>, Refused<Conn<Down, T>>> {
         let result = self.0.release(conn.qp.handle());
-        exchange(conn, result, |conn, ()| conn.qp)
+        exchange(result, conn, |conn, ()| conn.qp)
     }
 }

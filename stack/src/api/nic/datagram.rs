@@ -30,8 +30,7 @@ impl<B: InfiniBand> Nic<B> {
 
     /// Abandons a lookup.
     pub fn cancel_lookup(&mut self, lookup: Lookup) -> Result<(), Refused<Lookup>> {
-        let result = self.0.cancel_lookup(lookup.0);
-        consume(lookup, result)
+        consume(self.0.cancel_lookup(lookup.0), lookup)
     }
 
     /// Tells a peer that `qp` serves the port, with up to 136 bytes of private data.
@@ -43,7 +42,6 @@ impl<B: InfiniBand> Nic<B> {
         qp: &Qp<Ud, S>,
         private_data: &[u8],
     ) -> Result<(), Refused<Request<Ud>>> {
-        let result = self.0.answer(request.handle, qp.handle(), private_data);
-        consume(request, result)
+        consume(self.0.answer(request.handle, qp.handle(), private_data), request)
     }
 }

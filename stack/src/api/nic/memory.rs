@@ -20,8 +20,7 @@ impl<B: Backend> Nic<B> {
     /// [`Error::TableFull`]. It never does if they are destroyed in the order of their making.
     #[doc(alias = "ibv_dealloc_pd")]
     pub fn destroy_pd(&mut self, pd: Pd) -> Result<(), Refused<Pd>> {
-        let result = self.0.destroy_pd(pd.0);
-        consume(pd, result)
+        consume(self.0.destroy_pd(pd.0), pd)
     }
 
     /// Registers `buffer` under a new rkey, for the peers of the queue pairs in `pd`.
@@ -84,8 +83,7 @@ impl<B: Backend> Nic<B> {
     #[doc(alias = "ibv_dereg_mr")]
     pub fn revoke(&mut self, grant: impl Into<Grant>) -> Result<B::Buf, Refused<Grant>> {
         let grant = grant.into();
-        let result = self.0.revoke(grant.handle);
-        consume(grant, result)
+        consume(self.0.revoke(grant.handle), grant)
     }
 
     /// Copies `bytes` into a region at `offset`. A peer's READ may see some of them before others.

@@ -49,8 +49,8 @@ impl<B: Backend> Nic<B> {
 /// Ends a call that consumed `token`: success turns it into the next one, and refusal returns it.
 #[inline]
 fn exchange<Old, Value, New>(
-    token: Old,
     result: Result<Value, Error>,
+    token: Old,
     next: impl FnOnce(Old, Value) -> New,
 ) -> Result<New, Refused<Old>> {
     match result {
@@ -61,8 +61,8 @@ fn exchange<Old, Value, New>(
 
 /// Ends a call that consumed `token` for good, unless it was refused.
 #[inline]
-fn consume<Old, Value>(token: Old, result: Result<Value, Error>) -> Result<Value, Refused<Old>> {
-    exchange(token, result, |_, value| value)
+fn consume<Old, Value>(result: Result<Value, Error>, token: Old) -> Result<Value, Refused<Old>> {
+    exchange(result, token, |_, value| value)
 }
 
 /// A queue pair or a connection, in any state.

@@ -55,8 +55,7 @@ impl<B: Backend> Nic<B> {
     /// Frees a queue pair, once all its completions have been polled.
     #[doc(alias = "ibv_destroy_qp")]
     pub fn destroy_qp<T, S: Idle>(&mut self, qp: Qp<T, S>) -> Result<(), Refused<Qp<T, S>>> {
-        let result = self.0.destroy_qp(qp.handle());
-        consume(qp, result)
+        consume(self.0.destroy_qp(qp.handle()), qp)
     }
 
     /// Gives up a queue pair or a connection, in any state, and leaves the NIC to free it.
@@ -66,13 +65,12 @@ impl<B: Backend> Nic<B> {
     /// exchange and timewait.
     #[doc(alias = "rdma_destroy_id")]
     pub fn discard<D: Discard>(&mut self, token: D) -> Result<(), Refused<D>> {
-        let result = self.0.discard(token.qp_handle());
-        consume(token, result)
+        consume(self.0.discard(token.qp_handle()), token)
     }
 
     fn transition<T, From, To>(&mut self, qp: Qp<T, From>, to: Transition) -> Moved<T, From, To> {
         let result = to.check().and_then(|()| self.0.transition(qp.handle(), to));
-        exchange(qp, result, |qp, ()| Qp::new(qp.handle()))
+        exchange(result, qp, |qp, ()| Qp::new(qp.handle()))
     }
 }
 

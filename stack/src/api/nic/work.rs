@@ -24,8 +24,7 @@ impl<B: Backend> Nic<B> {
     /// Frees a completion queue that no queue pair uses.
     #[doc(alias = "ibv_destroy_cq")]
     pub fn destroy_cq(&mut self, cq: Cq) -> Result<(), Refused<Cq>> {
-        let result = self.0.destroy_cq(cq.0);
-        consume(cq, result)
+        consume(self.0.destroy_cq(cq.0), cq)
     }
 
     /// Queues a request. Its buffers come back exactly once: in the refusal, or in a [`Done`].
@@ -95,7 +94,6 @@ impl<B: InfiniBand> Nic<B> {
         srq: Srq,
         mut give_back: impl FnMut(u64, Buffers<B::Buf>),
     ) -> Result<(), Refused<Srq>> {
-        let result = self.0.destroy_srq(srq.0, &mut give_back);
-        consume(srq, result)
+        consume(self.0.destroy_srq(srq.0, &mut give_back), srq)
     }
 }

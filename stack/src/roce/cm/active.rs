@@ -8,7 +8,7 @@ use super::connection::Connection;
 use super::parameters::{
     LocalParameters, PeerParameters, ReadDepths, RemoteEnd, ReqParameters, ack_timeout,
 };
-use super::private_data::{self, CONNECT_DATA};
+use super::private_data::CONNECT_DATA;
 use super::state::{ReqSent, SidrSent, State};
 use super::timer::Retry;
 use super::transitions::Input;
@@ -22,7 +22,7 @@ use crate::storage::Storage;
 use crate::table::Ix;
 use crate::wire::cm::{RejectReason, Rep};
 use crate::wire::roce::TimeoutCode;
-use crate::{Dial, Error, Mtu, Psn, Qpn};
+use crate::{Dial, Error, Limit, Mtu, Psn, Qpn};
 
 impl<S: Storage> Cm<S> {
     pub(in crate::roce) fn connect(
@@ -34,7 +34,7 @@ impl<S: Storage> Cm<S> {
         rng: &mut impl Rng,
     ) -> Result<(), Error> {
         let (qp, service) = Self::unconnected(qp, transports)?;
-        private_data::check(dial.offer.private_data, CONNECT_DATA)?;
+        Limit::PrivateData.check(dial.offer.private_data.len(), CONNECT_DATA)?;
         let mtu = dial.mtu.unwrap_or(transports.config.mtu);
         transports.config.check_mtu(mtu)?;
 

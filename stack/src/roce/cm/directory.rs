@@ -31,10 +31,7 @@ impl Row for DirectoryRow {
 
 impl Key {
     /// The one of a pair that is for this kind of key.
-    const fn pick<T>(self, [for_qp, for_host]: [T; KINDS_OF_KEY]) -> T
-    where
-        T: Copy,
-    {
+    const fn pick<T: Copy>(self, [for_qp, for_host]: [T; KINDS_OF_KEY]) -> T {
         if let Self::Qp(..) = self { for_qp } else { for_host }
     }
 

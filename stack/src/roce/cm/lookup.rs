@@ -5,7 +5,7 @@ use core::net::SocketAddr;
 use rand_core::Rng;
 
 use super::Cm;
-use super::private_data::{self, ANSWER_DATA, LOOKUP_DATA};
+use super::private_data::{ANSWER_DATA, LOOKUP_DATA};
 use super::state::{Found, LookedUp, State};
 use super::transitions::Input;
 use crate::backend::{Handle, Progress, Service};
@@ -14,7 +14,7 @@ use crate::roce::transports::Transports;
 use crate::storage::Storage;
 use crate::wire::cm::SidrRep;
 use crate::wire::roce::Gid;
-use crate::{CloseReason, Destination, Dial, Error, QKey, Qpn};
+use crate::{CloseReason, Destination, Dial, Error, Limit, QKey, Qpn};
 
 impl<S: Storage> Cm<S> {
     pub(in crate::roce) fn lookup(
@@ -24,7 +24,7 @@ impl<S: Storage> Cm<S> {
         transports: &mut Transports<S>,
         rng: &mut impl Rng,
     ) -> Result<Handle, Error> {
-        private_data::check(dial.offer.private_data, LOOKUP_DATA)?;
+        Limit::PrivateData.check(dial.offer.private_data.len(), LOOKUP_DATA)?;
         let ix = self.dial(Service::Ud, service, dial, None, transports, rng)?;
         Ok(self.connections.handle(ix))
     }
@@ -87,7 +87,7 @@ impl<S: Storage> Cm<S> {
         transports: &mut Transports<S>,
     ) -> Result<(), Error> {
         let (.., qp) = transports.device.peek_held(qp)?;
-        private_data::check(private_data, ANSWER_DATA)?;
+        Limit::PrivateData.check(private_data.len(), ANSWER_DATA)?;
         let (ix, connection) = self.request(request)?;
         let qkey = qp.qkey().filter(|_| connection.is_lookup()).ok_or(Error::WrongState)?;
         let answer = Input::Answer(Ok(Found { qpn: qp.qpn, qkey }), private_data);

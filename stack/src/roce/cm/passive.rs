@@ -5,20 +5,21 @@ use core::net::SocketAddr;
 use super::connection::Connection;
 use super::directory::Key;
 use super::parameters::{LocalParameters, PeerParameters, ReadDepths, RemoteEnd, ReqParameters};
-use super::private_data::{self, ACCEPT_DATA, ANSWER_DATA, REJECT_DATA};
+use super::private_data::{ACCEPT_DATA, ANSWER_DATA, REJECT_DATA};
+use super::send::Origin;
 use super::state::{Holder, ReqReceived, RequestKind, Stage, State};
 use super::transitions::Input;
 use super::{Cm, MAX_PEER_WAIT, ephemeral_port, port_space};
 use crate::backend::{Handle, Service};
 use crate::invariant::{Expected, impossible};
+use crate::roce::Config;
 use crate::roce::extension::Extension;
 use crate::roce::transports::Transports;
-use crate::roce::{Config, DropReason};
 use crate::storage::Storage;
 use crate::table::{Ix, List};
 use crate::wire::cm::{IpHeader, RejectReason, Req, ServiceId};
 use crate::wire::roce::{Bth, Gid, TimeoutCode};
-use crate::{CloseReason, Depths, Error, Marking, Mtu, Offer, Psn, Terms};
+use crate::{CloseReason, Depths, Error, Limit, Marking, Mtu, Offer, Psn, Terms};
 
 #[cfg_attr(feature = "inspect", derive(Hash))]
 pub(in crate::roce) struct Listener {
@@ -30,9 +31,8 @@ pub(in crate::roce) struct Listener {
 
 /// What a REQ and a SIDR_REQ have in common.
 pub(super) struct Request<'a> {
-    pub(super) peer: Gid,
+    pub(super) origin: Origin,
     pub(super) remote: RemoteEnd,
-    pub(super) transaction: u64,
     pub(super) service: Service,
     pub(super) service_id: ServiceId,
     pub(super) pkey: u16,
@@ -76,16 +76,6 @@ impl Timing {
             round_trip: if is_never { MAX_PEER_WAIT } else { ack_timeout.min(MAX_PEER_WAIT) },
             resends: req.cm_retries.count(),
         }
-    }
-}
-
-/// What a request that is turned away is counted as.
-pub(super) const fn drop_reason(reason: RejectReason) -> DropReason {
-    match reason {
-        RejectReason::NO_LISTENER => DropReason::NoListener,
-        RejectReason::NO_RESOURCES => DropReason::NoRoom,
-        RejectReason::STALE => DropReason::StaleConnection,
-        _ => DropReason::UnacceptableRequest,
     }
 }
 
@@ -149,7 +139,7 @@ impl<S: Storage> Cm<S> {
         config: &Config,
         random: u32,
     ) -> Result<(), RejectReason> {
-        let &Request { peer, remote, transaction, service, .. } = request;
+        let &Request { origin: Origin { peer, transaction }, remote, service, .. } = request;
         require(Bth::is_default_partition(request.pkey), RejectReason::INVALID_GID)?;
         let (space, port) = request.service_id.port().ok_or(RejectReason::NO_LISTENER)?;
         let mut services = [Service::Rc, Service::Uc, Service::Ud].into_iter();
@@ -197,18 +187,14 @@ impl<S: Storage> Cm<S> {
         let (config, path) = (&transports.config, &req.path);
         // Linux answers to the path's source, not the packet's, which would let anyone aim it at a third party.
         let [source, destination] = [&path.local_gid, &path.remote_gid].map(Gid::from_octets);
-        require(
-            source == request.peer && config.address_like(source) == Some(destination),
-            RejectReason::INVALID_GID,
-        )?;
-        require(
-            req.remote.transport() <= 1 && req.cm_retries.extended_transport() == 0,
-            RejectReason::INVALID_TRANSPORT,
-        )?;
+        let is_ours = config.address_like(source) == Some(destination);
+        require(source == request.origin.peer && is_ours, RejectReason::INVALID_GID)?;
+        let is_rc_or_uc = req.remote.transport() <= 1 && req.cm_retries.extended_transport() == 0;
+        require(is_rc_or_uc, RejectReason::INVALID_TRANSPORT)?;
         let mtu = Mtu::from_code(req.mtu.code())
             .filter(|&mtu| mtu <= config.mtu)
             .ok_or(RejectReason::INVALID_MTU)?;
-        self.challenge((request.peer, request.remote.qpn), transports)?;
+        self.challenge((source, request.remote.qpn), transports)?;
 
         let most = ReadDepths::most(request.service);
         let kind = RequestKind::Connection {
@@ -288,7 +274,7 @@ impl<S: Storage> Cm<S> {
         transports: &mut Transports<S>,
     ) -> Result<(), Error> {
         let (qp, service) = Self::unconnected(qp, transports)?;
-        private_data::check(offer.private_data, ACCEPT_DATA)?;
+        Limit::PrivateData.check(offer.private_data.len(), ACCEPT_DATA)?;
         let (ix, connection) = self.request(request)?;
         let ready = match connection.state {
             _ if connection.service != service => return Err(Error::WrongState),
@@ -329,7 +315,7 @@ impl<S: Storage> Cm<S> {
     ) -> Result<(), Error> {
         let (ix, connection) = self.request(request)?;
         let most = if connection.is_lookup() { ANSWER_DATA } else { REJECT_DATA };
-        private_data::check(private_data, most)?;
+        Limit::PrivateData.check(private_data.len(), most)?;
         self.conclude(ix, &Input::Answer(Err(RejectReason::APPLICATION), private_data), transports)
     }
 }

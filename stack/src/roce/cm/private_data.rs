@@ -2,10 +2,10 @@
 //!
 //! A state that has some holds a token for its row, whose type says which side wrote it.
 
+use crate::Error;
 use crate::invariant::Expected;
 use crate::storage::Storage;
 use crate::table::{Ix, Slab};
-use crate::{Error, Limit};
 
 /// The most that goes with each message.
 pub(in crate::roce) const CONNECT_DATA: u8 = 56;
@@ -13,10 +13,6 @@ pub(in crate::roce) const ACCEPT_DATA: u8 = 196;
 pub(in crate::roce) const REJECT_DATA: u8 = 148;
 pub(super) const LOOKUP_DATA: u8 = 180;
 pub(super) const ANSWER_DATA: u8 = 136;
-
-pub(super) fn check(bytes: &[u8], max: u8) -> Result<(), Error> {
-    Limit::PrivateData.check(bytes.len(), max)
-}
 
 /// The private data of one connection that is being set up.
 #[cfg_attr(feature = "inspect", derive(Hash))]

@@ -6,8 +6,8 @@ use rand_core::Rng;
 
 use super::connection::Connection;
 use super::parameters::RemoteEnd;
-use super::passive::{Request, Timing, drop_reason};
-use super::send::{ShortMessage, StatelessReply};
+use super::passive::{Request, Timing};
+use super::send::{Origin, ShortMessage, StatelessReply};
 use super::state::{RepSent, ReqReceived, RequestKind, State, Teardown};
 use super::transitions::Input;
 use super::{Cm, MAX_SERVICE_TIMEOUT};
@@ -22,13 +22,6 @@ use crate::wire::cm::{
 };
 use crate::wire::roce::{Gid, Operation, TimeoutCode};
 use crate::{QKey, Qpn};
-
-/// Where a message came from.
-#[derive(Clone, Copy)]
-struct Origin {
-    peer: Gid,
-    transaction: u64,
-}
 
 impl<S: Storage> Cm<S> {
     #[cold]
@@ -65,25 +58,14 @@ impl<S: Storage> Cm<S> {
             Message::Rtu(rtu) => (rtu.ids, Input::Rtu),
             Message::Drep(drep) => (drep.ids, Input::Drep),
             Message::Mra(mra) => {
-                let subject = if mra.subject.get() == Subject::REP.get() {
-                    Subject::REP
-                } else {
-                    Subject::REQ
-                };
-                (
-                    mra.ids,
-                    Input::Mra(
-                        subject,
-                        TimeoutCode::new(mra.service_timeout.get()).min(MAX_SERVICE_TIMEOUT),
-                    ),
-                )
+                let is_for_rep = mra.subject.get() == Subject::REP.get();
+                let subject = if is_for_rep { Subject::REP } else { Subject::REQ };
+                let wait = TimeoutCode::new(mra.service_timeout.get()).min(MAX_SERVICE_TIMEOUT);
+                (mra.ids, Input::Mra(subject, wait))
             }
         };
-        self.apply(
-            self.identified(peer, ids).ok_or(DropReason::UnknownConnection)?,
-            &input,
-            transports,
-        )
+        let ix = self.identified(peer, ids).ok_or(DropReason::UnknownConnection)?;
+        self.apply(ix, &input, transports)
     }
 
     /// The connection or lookup with `peer` to which this side gave the ID `local_id`.
@@ -105,18 +87,34 @@ impl<S: Storage> Cm<S> {
     }
 
     /// The connection that an earlier copy of this request made.
-    fn earlier_copy(&self, request: &Request<'_>) -> Option<Ix> {
-        let Request { peer, remote: RemoteEnd { id, qpn }, .. } = *request;
-        self.with_peer_qp((peer, qpn), |_, remote| remote.id == id)
+    fn earlier_copy(&self, request: &Request<'_>) -> Option<(Ix, &State)> {
+        let RemoteEnd { id, qpn } = request.remote;
+        let ix = self.with_peer_qp((request.origin.peer, qpn), |_, remote| remote.id == id)?;
+        Some((ix, &self.connections.row(ix)?.state))
     }
 
     /// Queues a stateless reply to a message that has no connection, with its two IDs swapped.
     fn reply_statelessly(&mut self, origin: Origin, ids: Ids, message: ShortMessage) {
-        let Origin { peer, transaction } = origin;
         let ids = Ids { local: ids.remote, remote: ids.local };
         // With no room the peer hears nothing, and asks again.
-        let _ =
-            self.stateless_replies.push_back(StatelessReply { peer, transaction, ids, message });
+        let _ = self.stateless_replies.push_back(StatelessReply { origin, ids, message });
+    }
+
+    /// Turns a request away, and says what it is counted as.
+    fn refuse(&mut self, request: &Request<'_>, reason: RejectReason) -> DropReason {
+        let message = if cfg!(feature = "unreliable") && request.service == Service::Ud {
+            ShortMessage::SidrRep(SidrStatus::refusal(reason), request.service_id)
+        } else {
+            ShortMessage::Teardown(Teardown::Rej(Subject::REQ, reason))
+        };
+        let ids = Ids { local: request.remote.id.into(), remote: 0.into() };
+        self.reply_statelessly(request.origin, ids, message);
+        match reason {
+            RejectReason::NO_LISTENER => DropReason::NoListener,
+            RejectReason::NO_RESOURCES => DropReason::NoRoom,
+            RejectReason::STALE => DropReason::StaleConnection,
+            _ => DropReason::UnacceptableRequest,
+        }
     }
 
     fn receive_req(
@@ -127,9 +125,8 @@ impl<S: Storage> Cm<S> {
         random: u32,
     ) -> Result<(), DropReason> {
         let request = Request {
-            peer: origin.peer,
+            origin,
             remote: RemoteEnd { id: req.local_id.get(), qpn: Qpn::new(req.qpn.get()) },
-            transaction: origin.transaction,
             service: if req.remote.transport() == 0 { Service::Rc } else { Service::Uc },
             service_id: req.service,
             pkey: req.pkey.get(),
@@ -137,25 +134,14 @@ impl<S: Storage> Cm<S> {
             private_data: &req.private_data,
         };
         let taken = match self.earlier_copy(&request) {
-            Some(ix) if self.is_in_time_wait(ix) => Err(RejectReason::STALE),
-            Some(ix) => {
+            Some((_, State::TimeWait(_))) => Err(RejectReason::STALE),
+            Some((ix, _)) => {
                 let repeated = self.apply(ix, &Input::RepeatedReq, transports);
                 return repeated.map_err(|_| DropReason::Duplicate);
             }
             None => self.take_req(&request, req, transports, random),
         };
-        taken.map_err(|reason| {
-            self.reply_statelessly(
-                origin,
-                Ids { local: req.local_id, remote: 0.into() },
-                Teardown::Rej(Subject::REQ, reason).into(),
-            );
-            drop_reason(reason)
-        })
-    }
-
-    fn is_in_time_wait(&self, ix: Ix) -> bool {
-        self.connections.row(ix).is_some_and(|it| matches!(it.state, State::TimeWait(_)))
+        taken.map_err(|reason| self.refuse(&request, reason))
     }
 
     fn receive_sidr_req(
@@ -166,9 +152,8 @@ impl<S: Storage> Cm<S> {
         random: u32,
     ) -> Result<(), DropReason> {
         let request = Request {
-            peer: origin.peer,
+            origin,
             remote: RemoteEnd { id: req.request_id.get(), qpn: Qpn::MANAGEMENT },
-            transaction: origin.transaction,
             service: Service::Ud,
             service_id: req.service,
             pkey: req.pkey.get(),
@@ -179,14 +164,7 @@ impl<S: Storage> Cm<S> {
             return Err(DropReason::Duplicate);
         }
         self.admit(&request, (RequestKind::Lookup, Timing::OF_LOOKUP), &transports.config, random)
-            .map_err(|reason| {
-                self.reply_statelessly(
-                    origin,
-                    Ids { local: req.request_id, remote: 0.into() },
-                    ShortMessage::SidrRep(SidrStatus::refusal(reason), req.service),
-                );
-                drop_reason(reason)
-            })
+            .map_err(|reason| self.refuse(&request, reason))
     }
 
     fn receive_rep(
@@ -197,11 +175,8 @@ impl<S: Storage> Cm<S> {
     ) -> Result<(), DropReason> {
         let Some(ix) = self.identified(origin.peer, rep.ids) else {
             // Its sender can then free its queue pair now, not after all its resends.
-            self.reply_statelessly(
-                origin,
-                rep.ids,
-                Teardown::Rej(Subject::REP, RejectReason::INVALID_ID).into(),
-            );
+            let rej = Teardown::Rej(Subject::REP, RejectReason::INVALID_ID);
+            self.reply_statelessly(origin, rep.ids, ShortMessage::Teardown(rej));
             return Err(DropReason::UnknownConnection);
         };
         self.take_rep(ix, rep, transports)
@@ -245,27 +220,20 @@ impl<S: Storage> Cm<S> {
         dreq: &Dreq,
         transports: &mut Transports<S>,
     ) -> Result<(), DropReason> {
-        let taken = self
-            .identified(origin.peer, dreq.ids)
-            .ok_or(DropReason::UnknownConnection)
-            .and_then(|ix| {
-                let qpn = self
-                    .connections
-                    .row(ix)
-                    .and_then(|connection| connection.state.qp())
-                    .and_then(|qp| transports.device.peek(qp));
-                if qpn.is_none_or(|(_, qp)| qp.qpn.get() != dreq.remote_qpn.get()) {
-                    return Err(DropReason::UnknownQp);
-                }
-                self.apply(ix, &Input::Dreq, transports)?;
-                self.connections.row_mut(ix).ok_or(DropReason::UnknownConnection)?.transaction =
-                    origin.transaction;
-                Ok(())
-            });
-        // The first DREP may have been lost, and the connection forgotten since.
-        if matches!(taken, Err(DropReason::UnknownConnection | DropReason::UnexpectedMessage)) {
-            self.reply_statelessly(origin, dreq.ids, Teardown::Drep.into());
+        let mut taken = Err(DropReason::UnknownConnection);
+        if let Some(ix) = self.identified(origin.peer, dreq.ids) {
+            let qp = self.connections.row(ix).and_then(|it| transports.device.peek(it.state.qp()?));
+            if qp.is_none_or(|(_, qp)| qp.qpn.get() != dreq.remote_qpn.get()) {
+                return Err(DropReason::UnknownQp);
+            }
+            taken = self.apply(ix, &Input::Dreq, transports);
+            if let (Ok(()), Some(connection)) = (taken, self.connections.row_mut(ix)) {
+                connection.transaction = origin.transaction;
+            }
         }
-        taken
+        // The first DREP may have been lost, and the connection forgotten since.
+        taken.inspect_err(|_| {
+            self.reply_statelessly(origin, dreq.ids, ShortMessage::Teardown(Teardown::Drep));
+        })
     }
 }

@@ -29,18 +29,19 @@ pub(super) enum ShortMessage {
     SidrRep(SidrStatus, ServiceId),
 }
 
-impl From<Teardown> for ShortMessage {
-    fn from(message: Teardown) -> Self {
-        Self::Teardown(message)
-    }
+/// Where a message came from, and so where its answer goes.
+#[derive(Clone, Copy, Debug)]
+#[cfg_attr(feature = "inspect", derive(Hash))]
+pub(super) struct Origin {
+    pub(super) peer: Gid,
+    pub(super) transaction: u64,
 }
 
 /// An answer to a peer that has no connection here.
 #[derive(Clone, Copy, Debug)]
 #[cfg_attr(feature = "inspect", derive(Hash))]
 pub(super) struct StatelessReply {
-    pub(super) peer: Gid,
-    pub(super) transaction: u64,
+    pub(super) origin: Origin,
     pub(super) ids: Ids,
     pub(super) message: ShortMessage,
 }
@@ -101,7 +102,7 @@ impl<S: Storage> Cm<S> {
     /// Who the next stateless reply is for.
     #[cfg(feature = "ethernet")]
     pub(in crate::roce) fn next_stateless_peer(&self) -> Option<Gid> {
-        self.stateless_replies.front().map(|reply| reply.peer)
+        self.stateless_replies.front().map(|reply| reply.origin.peer)
     }
 
     /// Who connection `ix` owes a message.
@@ -115,7 +116,7 @@ impl<S: Storage> Cm<S> {
         &mut self,
         tx: &mut TxBuffer<'_>,
     ) -> Option<Route> {
-        let StatelessReply { peer, transaction, ids, message } =
+        let StatelessReply { origin: Origin { peer, transaction }, ids, message } =
             self.stateless_replies.pop_front()?;
         let mad = start(&mut self.psn, tx)?;
         match message {

@@ -96,12 +96,8 @@ impl<S: Storage> Cm<S> {
             && let Some(remote) = connection.state.remote()
         {
             let rejection = Input::Answer(Err(RejectReason::STALE), &[]);
-            self.tell_rival(
-                (connection.peer, remote.qpn),
-                Stage::SettingUp,
-                &rejection,
-                transports,
-            );
+            let peer_qp = (connection.peer, remote.qpn);
+            self.tell_rival(peer_qp, Stage::SettingUp, &rejection, transports);
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Queue pairs and their transitions as a backend sees them.
 
-use super::Handle;
+use super::handle::Handle;
 use crate::{
     Access, Depths, Error, Marking, Path, Psn, QKey, Recovery, Requester, Responder, RnrDelay,
 };

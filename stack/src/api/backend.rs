@@ -5,32 +5,16 @@
 //! [`Handle`], and must stay memory-safe whatever it is called with. A connection is named by the
 //! handle of its queue pair.
 
-mod job;
-mod transition;
-
 use core::net::SocketAddr;
 
-pub use job::{Job, MAX_INLINE, MAX_PIECES, Op, Part, Payload};
-pub use transition::{
-    Change, InitAttributes, QpSpec, RtrAttributes, RtsAttributes, Service, Transition,
-};
-
+pub use super::handle::Handle;
+pub use super::payload::{MAX_INLINE, MAX_PIECES, Part, Payload};
+pub use super::transition::*;
+pub use super::work::{Job, Op};
 use crate::{
     Access, Buffer, Buffers, CloseReason, Destination, Dial, Done, Error, Event, Limits, Offer,
     Psn, Qpn, Refused, Remote, Terms, Wake, Work,
 };
-
-/// A backend's name for one of its objects.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[cfg_attr(feature = "defmt", derive(defmt::Format))]
-pub struct Handle {
-    /// Tells this NIC's handles from any other's.
-    pub nic: u32,
-    /// The object's row in the table of its kind. Rows are reused, so indices stay small.
-    pub index: u32,
-    /// Tells the object from earlier ones in the same row.
-    pub generation: u32,
-}
 
 /// Whom memory is granted to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
