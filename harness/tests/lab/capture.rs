@@ -28,14 +28,12 @@ fn tshark_finds_nothing_malformed_in_the_demo() {
 fn a_recording_has_the_headers_that_were_on_the_wire() {
     let lab = Lab::take();
     let (host, guest) = (lab.host(), lab.guest());
-    let mut tcpdump = guest.spawn(
+    let tcpdump = guest.serve(
         "tcpdump -i eth0 -Z root --immediate-mode -s 200 -c 150 -w $LAB_SHARE/wire.pcap udp port 4791",
     );
-    tcpdump.wait_for_line("listening");
     let address = host.ipv4();
-    let mut server =
-        host.spawn(&format!("'{KEYWAY}' rping -s -a {address} --pcap $LAB_SHARE/ours.pcap"));
-    server.wait_for_line("listening");
+    let server =
+        host.serve(&format!("'{KEYWAY}' rping -s -a {address} --pcap $LAB_SHARE/ours.pcap"));
     guest.run(&format!("rping -c -a {address} -S 20000 -C 5"));
     server.succeeds();
     tcpdump.succeeds();

@@ -5,32 +5,26 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::support::{Lab, Node};
+use crate::support::{KEYWAY, Lab, Node};
 
-const KEYWAY: &str = env!("CARGO_BIN_EXE_keyway");
 /// The cases that need what iWARP or siw lacks. No others may be left out.
 const NOT_ON_SIW: usize = 32;
 
-/// Runs the suite between two nodes with these backends, and returns the verdicts of the cases
-/// that did not run.
-fn not_run(
-    server: (Node, &str),
-    client: (Node, &str),
-    address: IpAddr,
-    filter: &str,
-) -> Vec<String> {
-    let half = |backend, role| {
-        format!("'{KEYWAY}' --backend {backend} conformance {role} -a {address} {filter}")
-    };
+/// Where one half runs, and the flags that choose its backend.
+type Half<'lab> = (Node<'lab>, &'static str);
+pub(crate) const VERBS: &str = "--backend verbs";
+
+/// Runs the suite, and returns the verdicts of the cases that did not run.
+pub(crate) fn not_run(server: Half, client: Half, address: IpAddr, filter: &str) -> Vec<String> {
+    let half = |flags, role| format!("'{KEYWAY}' {flags} conformance {role} -a {address} {filter}");
     let patience = Duration::from_secs(600);
-    let mut serving = server.0.spawn(&half(server.1, "-s")).within(patience);
-    serving.wait_for_line("listening on");
+    let serving = server.0.serve(&half(server.1, "-s")).within(patience);
     let verdicts = client.0.spawn(&half(client.1, "-c")).within(patience).succeeds();
     assert_eq!(serving.succeeds(), verdicts);
     verdicts.lines().filter(|line| !line.contains(": passed")).map(String::from).collect()
 }
 
-fn passes_every_case(server: (Node, &str), client: (Node, &str)) {
+fn passes_every_case(server: Half, client: Half) {
     assert_eq!(not_run(server, client, server.0.ipv4().into(), ""), [""; 0]);
     // The cases that deal in addresses.
     for filter in ["terms", "datagrams", "lookup"] {
@@ -41,19 +35,19 @@ fn passes_every_case(server: (Node, &str), client: (Node, &str)) {
 #[test]
 fn rxe_against_rxe() {
     let lab = Lab::take();
-    passes_every_case((lab.guest(), "verbs"), (lab.second_guest(), "verbs"));
+    passes_every_case((lab.guest(), VERBS), (lab.second_guest(), VERBS));
 }
 
 #[test]
 fn the_engine_as_client_of_rxe() {
     let lab = Lab::take();
-    passes_every_case((lab.guest(), "verbs"), (lab.host(), "roce"));
+    passes_every_case((lab.guest(), VERBS), (lab.host(), "--backend roce"));
 }
 
 #[test]
 fn rxe_as_client_of_the_engine() {
     let lab = Lab::take();
-    passes_every_case((lab.host(), "roce"), (lab.guest(), "verbs"));
+    passes_every_case((lab.host(), "--backend roce"), (lab.guest(), VERBS));
 }
 
 #[test]
@@ -61,14 +55,14 @@ fn siw_against_siw() {
     let lab = Lab::take();
     let (server, client) = (lab.guest(), lab.second_guest());
     let _siw = [server.use_siw(), client.use_siw()];
-    let not_run = not_run((server, "verbs"), (client, "verbs"), server.ipv4().into(), "");
+    let not_run = not_run((server, VERBS), (client, VERBS), server.ipv4().into(), "");
     assert_eq!(not_run.len(), NOT_ON_SIW, "{not_run:#?}");
 }
 
 #[test]
 fn the_iwarp_engine_against_siw_in_both_roles() {
     let lab = Lab::take();
-    let (engine, siw) = ((lab.host(), "iwarp"), (lab.guest(), "verbs"));
+    let (engine, siw) = ((lab.host(), "--backend iwarp"), (lab.guest(), VERBS));
     let _siw = siw.0.use_siw();
     for (server, client) in [(siw, engine), (engine, siw)] {
         let left_out = not_run(server, client, server.0.ipv4().into(), "");

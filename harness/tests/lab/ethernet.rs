@@ -10,6 +10,7 @@ use keyway::wire::roce::{Envelope, UDP_PORT};
 use keyway_platform::{EngineHost, EthernetLink, EthernetOptions, Host, crc32};
 use rustix::net::sockopt::{Ipv4PathMtuDiscovery, set_ip_mtu_discover};
 
+use crate::rping::{keyway_calls, serve, stock_calls};
 use crate::support::{Change, Direction, KEYWAY, Lab, Port, Process};
 
 const TAP: &str = "--link tap:tap-engine";
@@ -27,12 +28,6 @@ fn bridged_veth(lab: &Lab) -> Change<'_> {
     lab.host().change(add, "ip link delete veth-engine")
 }
 
-fn serve<'lab>(lab: &'lab Lab, link: &str, own: &str) -> Process<'lab> {
-    let mut server = lab.host().spawn(&format!("'{KEYWAY}' {link} rping -s -a {own}"));
-    server.wait_for_line("listening");
-    server
-}
-
 fn rping_both_ways(lab: &Lab, link: &str, own: &str, guest_address: &str) {
     assert!(call_then_serve(lab, link, own, guest_address).succeeds().starts_with("10 pings"));
 }
@@ -44,17 +39,12 @@ fn call_then_serve<'lab>(
     own: &str,
     guest_address: &str,
 ) -> Process<'lab> {
-    let (guest, work) = (lab.guest(), "-S 9001 -C 10 -V");
-    let mut server =
-        guest.spawn(&format!("ip neighbour flush all; rping -s -a {guest_address} -S 9001 -V"));
-    server.wait_for_port(Port::RdmaCm(7174));
-    let client = format!("'{KEYWAY}' {link} rping -c -a {guest_address} -I {own} {work}");
-    assert!(lab.host().run(&client).starts_with("10 pings"));
-    server.succeeds();
-
+    let forget = || lab.guest().run("ip neighbour flush all");
+    forget();
+    keyway_calls(lab, &format!("{link} -I {own}"), guest_address, 9001, 10);
     let server = serve(lab, link, own);
-    let client = guest.spawn(&format!("ip neighbour flush all; rping -c -a {own} {work}")).wait();
-    assert!(client.status == 0 && !client.stderr.contains("mismatch"), "{client:?}");
+    forget();
+    stock_calls(lab, own, 9001, 10);
     server
 }
 
@@ -180,8 +170,8 @@ fn the_first_uc_message_and_the_first_datagram_reach_an_unknown_neighbour() {
     let (host, guest) = (lab.host(), lab.guest());
     for transport in ["uc", "ud"] {
         // Neither transport sends anything twice, so one lost packet would stop the game.
-        let mut server = guest.spawn(&format!("ibv_{transport}_pingpong -g 1 -s 1024 -n 5"));
-        server.wait_for_port(Port::Tcp(18515));
+        let server = guest
+            .serve_on(Port::Tcp(18515), &format!("ibv_{transport}_pingpong -g 1 -s 1024 -n 5"));
         let game = format!("pingpong {transport} -I {} {} -s 1024 -n 5", host.ipv4(), guest.ipv4());
         host.run(&format!("'{KEYWAY}' --link packet:br0 {game}"));
         server.succeeds();
@@ -261,7 +251,6 @@ fn a_link_that_cannot_work_says_why() {
         ("", "--link packet:br0 -a 192.0.2.112 --prefix 33", 2, "at most 32"),
         ("", "--link packet:br0 -a 192.0.2.112 --gateway 2001:db8::1", 2, "same family"),
     ] {
-        let exit = lab.host().spawn(&format!("{wrapper} '{KEYWAY}' rping -s {arguments}")).wait();
-        assert!(exit.status == status && exit.stderr.contains(words), "{arguments}: {exit:?}");
+        lab.host().fails(&format!("{wrapper} '{KEYWAY}' rping -s {arguments}"), status, &[words]);
     }
 }

@@ -142,8 +142,7 @@ fn firmware_streams_samples_into_a_verbs_receiver_through_loss() {
     let [_, (sensor, all_samples, _)] = examples();
     let lab = Lab::take();
     let guest = lab.guest();
-    let mut receiver = guest.spawn(&format!("'{sensor}' verbs {}", guest.ipv4()));
-    receiver.wait_for_line("listening");
+    let receiver = guest.serve(&format!("'{sensor}' verbs {}", guest.ipv4()));
     let loss = guest.lose(Direction::ToGuest, 2);
     let board = Board::start(&lab, &format!("--ip {ADDRESS} --stream-to {}", guest.ipv4()));
     assert!(board.log.succeeds().contains("the host has read 1000 samples"));
@@ -159,7 +158,6 @@ fn firmware_says_what_is_wrong_with_its_options() {
         ("--tap board --ip board", 2, "board is not an IP address"),
         ("--tap absent --ip 192.0.2.20", 1, "ip tuntap add absent"),
     ] {
-        let exit = lab.host().spawn(&format!("../examples/firmware/run {options}")).wait();
-        assert!(exit.status == status && exit.stderr.contains(words), "{exit:?}");
+        lab.host().fails(&format!("../examples/firmware/run {options}"), status, &[words]);
     }
 }

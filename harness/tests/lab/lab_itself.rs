@@ -6,8 +6,7 @@ use crate::support::{Direction, Lab, Node, Port};
 
 fn stock_rping(server: Node, client: Node, address: impl std::fmt::Display) {
     let options = format!("-a {address} -C 3 -S 5000 -V -v");
-    let mut serving = server.spawn(&format!("rping -s {options}"));
-    serving.wait_for_port(Port::RdmaCm(7174));
+    let _serving = server.serve_on(Port::RdmaCm(7174), &format!("rping -s {options}"));
     let pings = client.run(&format!("rping -c {options} | cut -c -40"));
     assert_eq!(pings.matches("ping data").count(), 3);
 }
@@ -58,8 +57,7 @@ fn commands_report_their_end_and_can_be_ended() {
     }
 
     let guest = lab.guest();
-    let mut server = guest.spawn("ibv_rc_pingpong -g 1 -p 18515");
-    server.wait_for_port(Port::Tcp(18515));
+    let server = guest.serve_on(Port::Tcp(18515), "ibv_rc_pingpong -g 1 -p 18515");
     drop(server);
     assert_eq!(guest.run("ss -Hlnt sport = :18515"), "");
 }
@@ -70,8 +68,7 @@ const SENT: usize = 100;
 /// Sends numbered datagrams in GSO batches of ten, and returns the numbers that arrive.
 fn arrivals(from: Node, to: Node) -> BTreeSet<usize> {
     let (datagrams, address) = ("/usr/bin/python3 -IS tests/lab/datagrams.py", to.ipv4());
-    let mut receiver = to.spawn(&format!("{datagrams} receive {address} 9000"));
-    receiver.wait_for_port(Port::Udp(9000));
+    let receiver = to.serve_on(Port::Udp(9000), &format!("{datagrams} receive {address} 9000"));
     // ARP is lost like any other frame, so it is kept out of the way.
     let mac = format!("02:00:00:00:00:0{}", address.octets()[3]);
     let entry = format!("{address} dev $(ip -o route get {address} | cut -d' ' -f3)");

@@ -13,12 +13,10 @@ fn both_roles(lab: &Lab, transport: &str, arguments: &str) {
         assert!(ours.starts_with("20 round trips"), "{ours}");
     };
 
-    let mut server = host.spawn(&ours);
-    server.wait_for_line("listening");
+    let server = host.serve(&ours);
     check(guest.run(&format!("{stock} {}", host.ipv4())), server.succeeds());
 
-    let mut server = guest.spawn(&stock);
-    server.wait_for_port(Port::Tcp(18515));
+    let server = guest.serve_on(Port::Tcp(18515), &stock);
     let client = host.run(&format!("{ours} {}", guest.ipv4()));
     check(server.succeeds(), client);
 }

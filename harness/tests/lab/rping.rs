@@ -1,37 +1,33 @@
 //! `keyway rping` against rdma-core's, on rxe.
 
-use std::net::IpAddr;
+use std::fmt::Display;
 
-use crate::support::{Direction, KEYWAY, Lab, Node, Port, Process};
+use crate::support::{Direction, FAMILIES, KEYWAY, Lab, Port, Process};
 
 /// The smallest, the default, each amount of padding, and the largest, which is 64 packets.
 const SIZES: [u16; 6] = [23, 64, 1025, 4098, 30003, 65535];
 
-type Address = fn(Node<'_>) -> IpAddr;
-const IPV4: Address = |node| node.ipv4().into();
-const IPV6: Address = |node| node.ipv6().into();
-
-fn keyway_serves(lab: &Lab, address: Address, size: u16, count: u32) {
-    assert!(
-        stock_client(lab, address, size, count).succeeds().starts_with(&format!("{count} pings"))
-    );
+/// Starts keyway's server, with `flags` for its link.
+pub(crate) fn serve<'lab>(lab: &'lab Lab, flags: &str, own: impl Display) -> Process<'lab> {
+    lab.host().serve(&format!("'{KEYWAY}' {flags} rping -s -a {own}"))
 }
 
-/// Runs a stock client to its end, and returns the server that it called.
-fn stock_client(lab: &Lab, address: Address, size: u16, count: u32) -> Process<'_> {
-    let (address, guest) = (address(lab.host()), lab.guest());
-    let mut server = lab.host().spawn(&format!("'{KEYWAY}' rping -s -a {address}"));
-    server.wait_for_line("listening");
-    let client = guest.spawn(&format!("rping -c -a {address} -S {size} -C {count} -V")).wait();
+/// Runs a stock client to its end.
+pub(crate) fn stock_calls(lab: &Lab, server: impl Display, size: u16, count: u32) {
+    let client = lab.guest().spawn(&format!("rping -c -a {server} -S {size} -C {count} -V")).wait();
     assert!(client.status == 0 && !client.stderr.contains("mismatch"), "{client:?}");
-    server
 }
 
-fn keyway_calls(lab: &Lab, address: Address, size: u16, count: u32) {
-    let address = address(lab.guest());
-    let mut server = lab.guest().spawn(&format!("rping -s -a {address} -S {size} -V"));
-    server.wait_for_port(Port::RdmaCm(7174));
-    let client = format!("'{KEYWAY}' rping -c -a {address} -S {size} -C {count} -V");
+pub(crate) fn keyway_serves(lab: &Lab, flags: &str, own: impl Display, size: u16, count: u32) {
+    let server = serve(lab, flags, &own);
+    stock_calls(lab, own, size, count);
+    assert!(server.succeeds().starts_with(&format!("{count} pings")));
+}
+
+pub(crate) fn keyway_calls(lab: &Lab, flags: &str, address: impl Display, size: u16, count: u32) {
+    let options = format!("-a {address} -S {size} -V");
+    let server = lab.guest().serve_on(Port::RdmaCm(7174), &format!("rping -s {options}"));
+    let client = format!("'{KEYWAY}' rping -c {options} -C {count} {flags}");
     assert!(lab.host().run(&client).starts_with(&format!("{count} pings")));
     server.succeeds();
 }
@@ -39,11 +35,11 @@ fn keyway_calls(lab: &Lab, address: Address, size: u16, count: u32) {
 #[test]
 fn both_roles_over_ipv4_and_ipv6() {
     let lab = Lab::take();
-    for (address, size) in
-        [IPV4, IPV6].into_iter().flat_map(|family| SIZES.map(|size| (family, size)))
-    {
-        keyway_serves(&lab, address, size, 5);
-        keyway_calls(&lab, address, size, 5);
+    for family in FAMILIES {
+        for size in SIZES {
+            keyway_serves(&lab, "", family(lab.host()), size, 5);
+            keyway_calls(&lab, "", family(lab.guest()), size, 5);
+        }
     }
 }
 
@@ -51,8 +47,8 @@ fn both_roles_over_ipv4_and_ipv6() {
 fn both_roles_on_a_jumbo_link() {
     let lab = Lab::take();
     let _mtu = lab.mtu(4200);
-    keyway_serves(&lab, IPV4, 65535, 5);
-    keyway_calls(&lab, IPV6, 65535, 5);
+    keyway_serves(&lab, "", lab.host().ipv4(), 65535, 5);
+    keyway_calls(&lab, "", lab.guest().ipv6(), 65535, 5);
 }
 
 #[test]
@@ -60,12 +56,13 @@ fn both_roles_survive_loss() {
     let lab = Lab::take();
     let guest = lab.guest();
     let losses = [Direction::ToGuest, Direction::FromGuest].map(|way| guest.lose(way, 2));
-    for address in [IPV4, IPV6] {
+    for family in FAMILIES {
+        let server = serve(&lab, "", family(lab.host()));
+        stock_calls(&lab, family(lab.host()), 9001, 20);
         // A stock client says goodbye only once, and that may be lost too.
-        let server = stock_client(&lab, address, 9001, 20);
         server.interrupt();
         assert!(server.succeeds().starts_with("20 pings"));
-        keyway_calls(&lab, address, 9001, 20);
+        keyway_calls(&lab, "", family(guest), 9001, 20);
     }
     assert!(losses.iter().all(|loss| loss.dropped() > 0));
 }
@@ -74,8 +71,7 @@ fn both_roles_survive_loss() {
 fn both_sides_print_the_same_text() {
     let lab = Lab::take();
     let (host, guest) = (lab.host(), lab.guest());
-    let mut server = host.spawn(&format!("'{KEYWAY}' rping -s -a {} -P", host.ipv4()));
-    server.wait_for_line("listening");
+    let _server = host.serve(&format!("'{KEYWAY}' rping -s -a {} -P", host.ipv4()));
     let arguments = format!("rping -c -a {} -C 60 -S 100 -v", host.ipv4());
     let stock = guest.run(&arguments);
     let ours = host.run(&format!("'{KEYWAY}' {arguments} -I 127.0.0.2"));
@@ -85,16 +81,14 @@ fn both_sides_print_the_same_text() {
 #[test]
 fn a_rejection_by_linux_is_named() {
     let lab = Lab::take();
-    let exit = lab.host().spawn(&format!("'{KEYWAY}' rping -c -a {}", lab.guest().ipv4())).wait();
-    assert!(exit.status == 1 && exit.stderr.contains("listen"), "{exit:?}");
+    lab.host().fails(&format!("'{KEYWAY}' rping -c -a {}", lab.guest().ipv4()), 1, &["listen"]);
 }
 
 #[test]
 fn linux_understands_our_rejection() {
     let lab = Lab::take();
     let (host, guest) = (lab.host(), lab.guest());
-    let mut server = host.spawn(&format!("'{KEYWAY}' rping -s -a {} -p 7175", host.ipv4()));
-    server.wait_for_line("listening");
+    let _server = host.serve(&format!("'{KEYWAY}' rping -s -a {} -p 7175", host.ipv4()));
     let exit = guest.spawn(&format!("rping -c -a {} -C 1", host.ipv4())).wait();
     assert!(exit.stderr.contains("RDMA_CM_EVENT_REJECTED, error 8"), "{exit:?}");
 }
@@ -102,8 +96,6 @@ fn linux_understands_our_rejection() {
 #[test]
 fn a_network_with_no_route_is_named() {
     let lab = Lab::take();
-    let host = lab.host();
-    let exit =
-        host.spawn(&format!("'{KEYWAY}' rping -c -a 198.51.100.1 -I {}", host.ipv4())).wait();
-    assert!(exit.status == 1 && exit.stderr.contains("Network is unreachable"), "{exit:?}");
+    let client = format!("'{KEYWAY}' rping -c -a 198.51.100.1 -I {}", lab.host().ipv4());
+    lab.host().fails(&client, 1, &["Network is unreachable"]);
 }

@@ -1,9 +1,10 @@
 //! An engine with TID RDMA enabled is a standard peer to rxe.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
-use crate::support::{KEYWAY, Lab, Port};
+use crate::conformance::{VERBS, not_run};
+use crate::rping::{keyway_calls, keyway_serves};
+use crate::support::{KEYWAY, Lab};
 
 /// The opcodes that Wireshark finds in a capture, and the number of offers of TID RDMA.
 fn survey(lab: &Lab, capture: &str) -> (BTreeSet<u8>, usize) {
@@ -31,19 +32,11 @@ fn wireshark_would_show_it() {
 #[test]
 fn stock_rping_gets_plain_rc_in_both_roles() {
     let lab = Lab::take();
-    let (host, guest, capture) = (lab.host(), lab.guest(), "$LAB_SHARE/tid-rping.pcap");
-    let (keyway, pings) = (format!("'{KEYWAY}' --tid --pcap {capture}"), "-S 65535 -C 3 -V");
-
-    let mut server = host.spawn(&format!("{keyway} rping -s -a {}", host.ipv4()));
-    server.wait_for_line("listening");
-    guest.run(&format!("rping -c -a {} {pings}", host.ipv4()));
-    assert!(server.succeeds().starts_with("3 pings"));
+    let capture = "$LAB_SHARE/tid-rping.pcap";
+    let flags = format!("--tid --pcap {capture}");
+    keyway_serves(&lab, &flags, lab.host().ipv4(), 65535, 3);
     holds_plain_rc_alone(&lab, capture);
-
-    let mut server = guest.spawn(&format!("rping -s -a {} -S 65535 -V", guest.ipv4()));
-    server.wait_for_port(Port::RdmaCm(7174));
-    host.run(&format!("{keyway} rping -c -a {} {pings}", guest.ipv4()));
-    server.succeeds();
+    keyway_calls(&lab, &flags, lab.guest().ipv4(), 65535, 3);
     holds_plain_rc_alone(&lab, capture);
 }
 
@@ -51,20 +44,12 @@ fn stock_rping_gets_plain_rc_in_both_roles() {
 fn the_conformance_suite_passes_against_rxe_in_both_roles() {
     let lab = Lab::take();
     let capture = "$LAB_SHARE/tid-conformance.pcap";
-    let (engine, rxe) = ((lab.host(), "--tid"), (lab.guest(), "--backend verbs"));
+    let (engine, rxe) = ((lab.host(), "--tid"), (lab.guest(), VERBS));
     for (server, client) in [(engine, rxe), (rxe, engine)] {
-        let mut tcpdump = lab.host().spawn(&format!(
+        let tcpdump = lab.host().serve(&format!(
             "tcpdump -i br0 -Z root --immediate-mode -B 16384 -s 128 -w {capture} udp port 4791"
         ));
-        tcpdump.wait_for_line("listening");
-        let half =
-            |flags, role| format!("'{KEYWAY}' {flags} conformance {role} -a {}", server.0.ipv4());
-        let patience = Duration::from_secs(600);
-        let mut serving = server.0.spawn(&half(server.1, "-s")).within(patience);
-        serving.wait_for_line("listening on");
-        let verdicts = client.0.spawn(&half(client.1, "-c")).within(patience).succeeds();
-        serving.succeeds();
-        assert!(verdicts.lines().all(|line| line.contains(": passed")), "{verdicts}");
+        assert_eq!(not_run(server, client, server.0.ipv4().into(), ""), [""; 0]);
         tcpdump.interrupt();
         tcpdump.succeeds();
         holds_plain_rc_alone(&lab, capture);

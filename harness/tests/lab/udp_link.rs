@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 use keyway::{Destination, Piece, Psn, QKey, QpConfig, Qpn, Ud, Work};
 use keyway_platform::{EngineHost, Host, Link, UdpLink, UdpOptions};
 
-use crate::support::{Direction, KEYWAY, Lab};
+use crate::rping::keyway_serves;
+use crate::support::{Direction, Lab};
 
 const DATAGRAMS: u32 = 200;
 
@@ -23,10 +24,9 @@ fn marked_packets_all_leave_a_socket_that_was_full() {
         (node.ipv6().into(), "2001:db8::77", "ip6[0:2] & 0xff0 == 0x680 and ip6[7] == 9"),
     ];
     for (own, peer, marked) in families {
-        let mut tcpdump = node.spawn(&format!(
+        let tcpdump = node.serve(&format!(
             "tcpdump -nq -i br0 -Z root --immediate-mode -s 100 -c {DATAGRAMS} 'udp port 4791 and {marked}'"
         ));
-        tcpdump.wait_for_line("listening");
 
         let mut host = host_with_datagrams_queued(own, peer.parse().unwrap());
         run_until(&mut host, |host| host.link().is_blocked());
@@ -56,11 +56,7 @@ fn damage_that_another_ipv4_header_explains_is_refused_from_rxe() {
             ),
             &format!("tc filter del {filter}"),
         );
-        let mut server = host.spawn(&format!("'{KEYWAY}' rping -s -a {}", host.ipv4()));
-        server.wait_for_line("listening");
-        let client = guest.spawn(&format!("rping -c -a {} -S 4096 -C 20 -V", host.ipv4())).wait();
-        assert!(client.status == 0 && !client.stderr.contains("mismatch"), "{client:?}");
-        assert!(server.succeeds().starts_with("20 pings"));
+        keyway_serves(&lab, "", host.ipv4(), 4096, 20);
 
         let actions = guest.run(&format!("tc -s filter show {filter}"));
         let (_, damaged) = actions.split_once("pedit").unwrap();

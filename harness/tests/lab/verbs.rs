@@ -3,28 +3,10 @@
 use serde_json::{Value, json};
 
 use crate::examples::examples;
-use crate::support::{Lab, Node, Port, Process};
-
-const KEYWAY: &str = env!("CARGO_BIN_EXE_keyway");
+use crate::support::{KEYWAY, Lab, Port};
 
 fn on_verbs(arguments: &str) -> String {
     format!("'{KEYWAY}' --backend verbs {arguments}")
-}
-
-fn serve<'lab>(node: Node<'lab>, script: &str) -> Process<'lab> {
-    let mut server = node.spawn(script);
-    server.wait_for_line("listening on");
-    server
-}
-
-/// The script must end with status 1, and name the cause and the fix.
-#[track_caller]
-fn fails(node: Node, script: &str, [cause, fix]: [&str; 2]) {
-    let exit = node.spawn(script).wait();
-    assert!(
-        exit.status == 1 && exit.stderr.contains(cause) && exit.stderr.contains(fix),
-        "{exit:?}"
-    );
 }
 
 #[test]
@@ -33,13 +15,13 @@ fn rping_meets_stock_rping_in_both_roles() {
     let (ours, stock) = (lab.guest(), lab.second_guest());
     let pings = "-C 10 -S 5000 -V -v";
 
-    let server = serve(ours, &on_verbs(&format!("rping -s -a {}", ours.ipv4())));
+    let server = ours.serve(&on_verbs(&format!("rping -s -a {}", ours.ipv4())));
     let printed = stock.run(&format!("rping -c -a {} {pings} | cut -c -40", ours.ipv4()));
     assert_eq!(printed.matches("rdma-ping-").count(), 10);
     server.succeeds();
 
-    let mut server = stock.spawn(&format!("rping -s -a {} -S 5000", stock.ipv4()));
-    server.wait_for_port(Port::RdmaCm(7174));
+    let _server =
+        stock.serve_on(Port::RdmaCm(7174), &format!("rping -s -a {} -S 5000", stock.ipv4()));
     let printed =
         ours.run(&on_verbs(&format!("rping -c -a {} {pings} | cut -c -40", stock.ipv4())));
     assert_eq!(printed.matches("rdma-ping-").count(), 10);
@@ -50,8 +32,8 @@ fn pingpong_meets_its_stock_siblings() {
     let lab = Lab::take();
     let (ours, stock) = (lab.guest(), lab.second_guest());
     for transport in ["rc", "uc", "ud"] {
-        let mut server = stock.spawn(&format!("ibv_{transport}_pingpong -g 1 -n 20 -s 1024 -c"));
-        server.wait_for_port(Port::Tcp(18515));
+        let server = stock
+            .serve_on(Port::Tcp(18515), &format!("ibv_{transport}_pingpong -g 1 -n 20 -s 1024 -c"));
         let addresses = format!("-I {} {}", ours.ipv4(), stock.ipv4());
         ours.run(&on_verbs(&format!("pingpong {transport} {addresses} -n 20 -s 1024 -c")));
         assert!(server.succeeds().contains("20 iters"));
@@ -69,7 +51,7 @@ fn perf_runs_between_verbs_and_the_engine() {
         sides.rotate_left(verbs_serves.into());
         let [(server, serving), (client, calling)] = sides;
         let (perf, address) = (format!("'{KEYWAY}' --json perf"), server.ipv4());
-        let server = serve(server, &format!("{perf} serve --backend {serving} -a {address}"));
+        let server = server.serve(&format!("{perf} serve --backend {serving} -a {address}"));
         let result = client.run(&format!(
             "{perf} {operation} --backend {calling} -a {address} -I {} --size 8 --seconds 0.5",
             client.ipv4()
@@ -86,7 +68,7 @@ fn the_examples_run_between_verbs_and_the_engine() {
     let (engine, verbs) = ((lab.host(), "roce"), (lab.guest(), "verbs"));
     for (program, server_says, client_says) in examples {
         for ((server, serving), (client, calling)) in [(engine, verbs), (verbs, engine)] {
-            let serving = serve(server, &format!("'{program}' {serving} {}", server.ipv4()));
+            let serving = server.serve(&format!("'{program}' {serving} {}", server.ipv4()));
             let said =
                 client.run(&format!("'{program}' {calling} {} {}", client.ipv4(), server.ipv4()));
             assert_eq!(said.trim_end(), client_says);
@@ -116,7 +98,7 @@ fn a_missing_library_is_named_with_its_package() {
         // The loader stops at the first file of that name, and this one is empty.
         let hide = format!("export LD_LIBRARY_PATH=$(mktemp -d); touch $LD_LIBRARY_PATH/{library}");
         let serve = on_verbs("rping -s -a 192.0.2.2");
-        fails(lab.guest(), &format!("{hide}; {serve}"), [library, package]);
+        lab.guest().fails(&format!("{hide}; {serve}"), 1, &[library, package]);
     }
 }
 
@@ -124,14 +106,14 @@ fn a_missing_library_is_named_with_its_package() {
 fn a_missing_device_or_address_is_explained() {
     let lab = Lab::take();
     let guest = lab.guest();
-    fails(
-        guest,
+    guest.fails(
         &on_verbs("rping -s -a 192.0.2.99"),
-        ["no RDMA port has 192.0.2.99", "keyway devices"],
+        1,
+        &["no RDMA port has 192.0.2.99", "keyway devices"],
     );
     let _none = guest.change("rdma link delete rxe0", "rdma link add rxe0 type rxe netdev eth0");
     for arguments in ["devices", "rping -s -a 192.0.2.2"] {
-        fails(guest, &on_verbs(arguments), ["there is no RDMA device", "rdma link add"]);
+        guest.fails(&on_verbs(arguments), 1, &["there is no RDMA device", "rdma link add"]);
     }
 }
 
@@ -145,7 +127,11 @@ fn a_port_that_is_down_is_named() {
         "rdma link delete rxe1; ip link delete spare",
     );
     assert!(guest.run(&on_verbs("devices")).contains("rxe1 port 1: RoCE, down"));
-    fails(guest, &on_verbs("rping -s -a 198.51.100.1"), ["port 1 of rxe1 is down", "interface up"]);
+    guest.fails(
+        &on_verbs("rping -s -a 198.51.100.1"),
+        1,
+        &["port 1 of rxe1 is down", "interface up"],
+    );
 }
 
 #[test]
@@ -155,15 +141,14 @@ fn a_limit_on_locked_memory_is_named() {
     let client = on_verbs(&format!("rping -c -a {} -C 1", lab.host().ipv4()));
     // Root may pass the limit, unless it gives up the right to.
     let limited = format!("ulimit -l 64; setpriv --bounding-set -ipc_lock {client}");
-    fails(guest, &limited, ["could not register memory", "ulimit -l"]);
+    guest.fails(&limited, 1, &["could not register memory", "ulimit -l"]);
 }
 
 #[test]
 fn an_mtu_above_the_ports_is_named_with_the_limit() {
     let lab = Lab::take();
     let (ours, stock) = (lab.guest(), lab.second_guest());
-    let mut server = stock.spawn("ibv_rc_pingpong -g 1");
-    server.wait_for_port(Port::Tcp(18515));
+    let _server = stock.serve_on(Port::Tcp(18515), "ibv_rc_pingpong -g 1");
     let client = on_verbs(&format!("pingpong rc -I {} {} -m 4096", ours.ipv4(), stock.ipv4()));
-    fails(ours, &client, ["MTU", "1024"]);
+    ours.fails(&client, 1, &["MTU", "1024"]);
 }

@@ -9,11 +9,10 @@ fn lnet_moves_a_file_without_windows() {
     let lab = Lab::take();
     let (host, guest) = (lab.host(), lab.guest());
     let _imitation = guest.use_driver(BNXT_RE);
-    let mut server = host.spawn(&format!(
+    let _server = host.serve(&format!(
         "exec '{KEYWAY}' lnet serve -a {} --store $(mktemp -d -p $LAB_SHARE)",
         host.ipv4()
     ));
-    server.wait_for_line("listening on");
     let lnet = format!("'{KEYWAY}' --backend verbs lnet");
     let route = format!("-a {} -I {} --match 1", host.ipv4(), guest.ipv4());
     guest.run(&format!(

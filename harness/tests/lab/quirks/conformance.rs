@@ -19,8 +19,7 @@ fn passes_the_suite(device: &str, identity: [&str; 3], left_out: usize) {
 
     let suite =
         |role| format!("'{KEYWAY}' --backend verbs conformance {role} -a {}", server.ipv4());
-    let mut serving = server.spawn(&suite("-s"));
-    serving.wait_for_line("listening on");
+    let _serving = server.serve(&suite("-s"));
     let verdicts = client.spawn(&suite("-c")).within(Duration::from_secs(900)).wait().stdout;
     let cases = |verdict: &str| -> Vec<&str> {
         let lines = verdicts.lines().filter_map(|line| line.split_once(": "));

@@ -7,8 +7,8 @@ use std::time::Duration;
 use keyway::{Access, Event, Inline, Work};
 use keyway_platform::Host;
 
-use super::ends::Ends;
-use super::{MLX5, on_each};
+use super::MLX5;
+use crate::support::ends::{Ends, on_each};
 
 /// Starts one of the faults in `harness/lab/quirks/faults.c`.
 fn start(fault: &str) {

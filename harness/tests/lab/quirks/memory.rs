@@ -6,8 +6,8 @@ use keyway::state::Up;
 use keyway::{Access, Conn, Error, Grant, Inline, Offer, Piece, Rc, Remote, Rkey, Work};
 use keyway_platform::Host;
 
-use super::ends::{End, Ends};
-use super::{BNXT_RE, IRDMA_ROCE, IWARP, MLX5, on_each};
+use super::{BNXT_RE, IRDMA_ROCE, IWARP, MLX5};
+use crate::support::ends::{End, Ends, on_each};
 
 /// ConnectX's library copies a short message itself, to the address in the receive's SGE.
 #[test]

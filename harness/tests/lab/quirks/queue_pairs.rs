@@ -8,8 +8,8 @@ use keyway::{
 };
 use keyway_platform::Host;
 
-use super::ends::{End, Ends, GUEST};
-use super::{BNXT_RE, IRDMA_ROCE, IWARP, MLX5, on_each};
+use super::{BNXT_RE, IRDMA_ROCE, IWARP, MLX5};
+use crate::support::ends::{End, Ends, GUEST, on_each};
 
 /// Each iWARP driver reports IRD and ORD in its own way.
 #[test]
@@ -24,7 +24,7 @@ fn read_depths_on_iwarp_are_those_that_both_sides_offered() {
                 })
             });
             let mut ends = Ends::new();
-            let qps = [ends.client.open(), ends.server.open()];
+            let qps = ends.both().map(End::open);
             let conns = ends.join(qps, offers);
             let mut ends = [ends.client, ends.server];
             for side in [0, 1] {
@@ -74,7 +74,7 @@ fn assert_delivered(ends: &mut Ends, byte: u8) {
 fn a_queue_pair_works_after_reset() {
     on_each(&[IRDMA_ROCE], || {
         let mut ends = Ends::new();
-        let mut qps = [ends.client.open(), ends.server.open()];
+        let mut qps = ends.both().map(End::open);
         for round in 1..=3 {
             let [client, server] = connect_by_hand(&mut ends, qps);
             post_receive(&mut ends.server, &server);
@@ -94,7 +94,7 @@ fn a_queue_pair_works_after_reset() {
 fn a_send_queue_drains_and_resumes() {
     on_each(&[MLX5, IRDMA_ROCE, BNXT_RE], || {
         let mut ends = Ends::new();
-        let qps = [ends.client.open(), ends.server.open()];
+        let qps = ends.both().map(End::open);
         let [client, server] = connect_by_hand(&mut ends, qps);
         post_receive(&mut ends.server, &server);
         post_receive(&mut ends.server, &server);

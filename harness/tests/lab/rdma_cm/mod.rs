@@ -7,15 +7,15 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use keyway::op::Recv;
-use keyway::state::{Init, Pending, Rts, Up};
+use keyway::state::{Init, Rts, Up};
 use keyway::transport::{Carries, Transport};
 use keyway::{
-    Access, CloseReason, Conn, Cq, Destination, Dial, Event, LookupStep, Offer, Outcome, Pd, QKey,
-    Qp, QpConfig, QpId, Rc, RejectReason, Step, Ud, Work, WorkKind,
+    Access, CloseReason, Conn, Cq, Destination, Dial, Event, Listener, LookupStep, Offer, Outcome,
+    Pd, QKey, Qp, QpConfig, QpId, Rc, RejectReason, Ud, Work, WorkKind,
 };
 use keyway_platform::{EngineHost, EngineNic, Host, UdpLink};
 
-use crate::support::{Lab, Node, Port, Process};
+use crate::support::{FAMILIES, Lab, Node, Port, Process};
 
 /// `udaddy` has no other, and the default of `ucmatose` depends on its version.
 const PORT: u16 = 7174;
@@ -23,9 +23,6 @@ const CONNECTIONS: usize = 3;
 const MESSAGES: usize = 10;
 /// Not zero, which is what an engine that ignored it would report.
 const TRAFFIC_CLASS: u8 = 0x68;
-
-type Address = fn(Node<'_>) -> IpAddr;
-const FAMILIES: [Address; 2] = [|node| node.ipv4().into(), |node| node.ipv6().into()];
 
 /// The engine's half of either program: `MESSAGES` of `size` bytes each way on each queue pair.
 struct Half {
@@ -88,13 +85,15 @@ impl Half {
         received
     }
 
-    fn establish(&mut self, conn: Conn<Pending>) -> Conn<Up> {
-        let mut pending = Some(conn);
-        self.until(|nic, _| match nic.advance(pending.take()?) {
-            Step::Wait(conn) => pending.replace(conn).and(None),
-            Step::Up(conn) => Some(conn),
-            Step::Down(conn) => panic!("{}", conn.reason()),
-        })
+    /// Accepts every connection, each of which must ask for `traffic_class`.
+    fn accept_all(&mut self, listener: &Listener, traffic_class: u8) -> [Conn<Up>; CONNECTIONS] {
+        let conns = [(); CONNECTIONS].map(|()| {
+            let request = self.until(|nic, _| nic.incoming(listener));
+            assert_eq!(request.terms().marking.traffic_class, traffic_class);
+            let qp = self.open::<Rc>(Access::NONE);
+            self.host.nic().accept(request, qp, &Offer::DEFAULT).unwrap()
+        });
+        conns.map(|conn| self.host.establish(conn).unwrap())
     }
 
     /// Starts a `ucmatose` server on `guest`, and makes every connection to it.
@@ -103,14 +102,15 @@ impl Half {
         guest: Node<'lab>,
         server: IpAddr,
     ) -> (Process<'lab>, [Conn<Up>; CONNECTIONS]) {
-        let mut stock =
-            guest.spawn(&format!("ucmatose -p {PORT} -b {server} {}", self.arguments()));
-        stock.wait_for_port(Port::RdmaCm(PORT));
+        let stock = guest.serve_on(
+            Port::RdmaCm(PORT),
+            &format!("ucmatose -p {PORT} -b {server} {}", self.arguments()),
+        );
         let conns = [(); CONNECTIONS].map(|()| {
             let qp = self.open::<Rc>(Access::NONE);
             self.host.nic().connect(qp, SocketAddr::new(server, PORT), &Dial::DEFAULT).unwrap()
         });
-        (stock, conns.map(|conn| self.establish(conn)))
+        (stock, conns.map(|conn| self.host.establish(conn).unwrap()))
     }
 
     fn send_on(&mut self, conns: &[Conn<Up>]) {
@@ -164,14 +164,7 @@ fn ucmatose_calls_the_engine() {
         let stock =
             format!("ucmatose -p {PORT} -s {address} -t {TRAFFIC_CLASS} {}", half.arguments());
         let stock = lab.guest().spawn(&stock);
-
-        let conns = [(); CONNECTIONS].map(|()| {
-            let request = half.until(|nic, _| nic.incoming(&listener));
-            assert_eq!(request.terms().marking.traffic_class, TRAFFIC_CLASS);
-            let qp = half.open::<Rc>(Access::NONE);
-            half.host.nic().accept(request, qp, &Offer::DEFAULT).unwrap()
-        });
-        let conns = conns.map(|conn| half.establish(conn));
+        let conns = half.accept_all(&listener, TRAFFIC_CLASS);
         half.send_on(&conns);
         half.complete(&[WorkKind::Send, WorkKind::Recv]);
         for conn in conns {
@@ -245,8 +238,9 @@ fn the_engine_calls_udaddy() {
     let lab = Lab::take();
     for (family, size) in FAMILIES.into_iter().zip([101, 1024]) {
         let (mut half, server) = (Half::new(family(lab.host()), size), family(lab.guest()));
-        let mut stock = lab.guest().spawn(&format!("udaddy -b {server} {}", half.arguments()));
-        stock.wait_for_port(Port::RdmaCm(PORT));
+        let stock = lab
+            .guest()
+            .serve_on(Port::RdmaCm(PORT), &format!("udaddy -b {server} {}", half.arguments()));
 
         let service = SocketAddr::new(server, PORT);
         let found = [(); CONNECTIONS].map(|()| look_up(&mut half, service).unwrap());

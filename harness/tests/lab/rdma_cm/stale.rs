@@ -7,9 +7,7 @@ use keyway::state::Up;
 use keyway::wire::U24;
 use keyway::wire::cm::{self, IpHeader, PortSpace, Req, ServiceId};
 use keyway::wire::roce::{Bth, Deth, Envelope, Header, Operation, Service};
-use keyway::{
-    Access, CloseReason, Conn, Event, Instant, Listener, Mtu, Offer, Psn, QKey, Qpn, Rc, WorkKind,
-};
+use keyway::{CloseReason, Conn, Event, Instant, Listener, Mtu, Psn, QKey, Qpn, WorkKind};
 use keyway_harness::sim::Frame;
 use keyway_platform::Host;
 
@@ -41,15 +39,6 @@ fn forged_req(from: IpAddr, qpn: Qpn, to: IpAddr) -> Frame {
 }
 
 impl Half {
-    fn accept_all(&mut self, listener: &Listener) -> [Conn<Up>; CONNECTIONS] {
-        let conns = [(); CONNECTIONS].map(|()| {
-            let request = self.until(|nic, _| nic.incoming(listener));
-            let qp = self.open::<Rc>(Access::NONE);
-            self.host.nic().accept(request, qp, &Offer::DEFAULT).unwrap()
-        });
-        conns.map(|conn| self.establish(conn))
-    }
-
     /// Forges a REQ for each connection, and runs until the engine has nothing more to wait for.
     fn survive_forgery(&mut self, conns: &[Conn<Up>], listener: &Listener) {
         for conn in conns {
@@ -84,7 +73,7 @@ fn a_client_that_is_probed_shows_itself_alive_and_notices_nothing() {
     let mut half = Half::new(address, 100);
     let listener = half.host.nic().listen(SocketAddr::new(address, PORT)).unwrap();
     let stock = lab.guest().spawn(&format!("ucmatose -p {PORT} -s {address} {}", half.arguments()));
-    let conns = half.accept_all(&listener);
+    let conns = half.accept_all(&listener, 0);
     half.survive_forgery(&conns, &listener);
     half.exchange_and_close(conns).finish(stock);
 }
@@ -114,7 +103,7 @@ fn a_client_that_has_restarted_connects_at_its_first_try() {
 
     renew_device();
     let first = guest.spawn(&client);
-    let old = half.accept_all(&listener);
+    let old = half.accept_all(&listener, 0);
     {
         let _cut = guest.lose(Direction::FromGuest, 100);
         first.interrupt();
@@ -122,7 +111,7 @@ fn a_client_that_has_restarted_connects_at_its_first_try() {
         renew_device();
     }
     let second = guest.spawn(&client);
-    let new = half.accept_all(&listener);
+    let new = half.accept_all(&listener, 0);
     for conn in old {
         let conn = half.host.nic().close(conn).unwrap();
         assert_eq!(conn.reason(), CloseReason::Stale);

@@ -2,10 +2,12 @@
 //!
 //! Every command and all that it prints go to the test's output, so a failure shows both sides.
 
+pub(crate) mod ends;
 mod link;
 mod process;
 
 use std::fs::{self, File};
+use std::net::IpAddr;
 use std::path::PathBuf;
 
 use rustix::fs::{FlockOperation, flock};
@@ -73,6 +75,10 @@ impl Drop for Lab {
 
 const HOST: u8 = 1;
 
+/// A node's address in each version of IP.
+pub(crate) const FAMILIES: [fn(Node<'_>) -> IpAddr; 2] =
+    [|node| node.ipv4().into(), |node| node.ipv6().into()];
+
 /// A place where commands run: the host side or a guest.
 #[derive(Clone, Copy)]
 pub(crate) struct Node<'lab> {
@@ -92,6 +98,30 @@ impl<'lab> Node<'lab> {
     /// Starts a line of bash in the background.
     pub(crate) fn spawn(self, script: &str) -> Process<'lab> {
         Process::spawn(self, script)
+    }
+
+    /// Starts a server, and waits until it says that it is listening.
+    #[track_caller]
+    pub(crate) fn serve(self, script: &str) -> Process<'lab> {
+        let mut server = self.spawn(script);
+        server.wait_for_line("listening");
+        server
+    }
+
+    /// Starts a server that says nothing, and waits until it has opened `port`.
+    #[track_caller]
+    pub(crate) fn serve_on(self, port: Port, script: &str) -> Process<'lab> {
+        let mut server = self.spawn(script);
+        server.wait_for_port(port);
+        server
+    }
+
+    /// Runs a line of bash, which must end with `status` and have each of `words` in its errors.
+    #[track_caller]
+    pub(crate) fn fails(self, script: &str, status: i32, words: &[&str]) {
+        let exit = self.spawn(script).wait();
+        let has_words = words.iter().all(|word| exit.stderr.contains(word));
+        assert!(exit.status == status && has_words, "`{script}`: {exit:?}");
     }
 
     /// Runs a line of bash, which must succeed, and returns its standard output.

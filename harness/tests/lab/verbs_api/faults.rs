@@ -8,8 +8,10 @@ use keyway::{
     Access, Destination, Error, Inline, Piece, Psn, QKey, QpConfig, Rc, Remote, Ud, Work,
 };
 use keyway_platform::Host;
+use keyway_platform::verbs::Config;
 
-use super::{End, GUEST, connect, in_guest, in_guest_on, until};
+use super::{connected, routed};
+use crate::support::ends::{End, Ends, GUEST, on_each};
 use crate::support::{KEYWAY, Lab};
 
 /// Runs a line of bash in this guest, and returns its standard output.
@@ -22,8 +24,8 @@ fn shell(script: &str) -> String {
 
 #[test]
 fn nothing_is_made_in_a_destroyed_domain() {
-    in_guest(|| {
-        let End { mut host, pd, cq } = End::new();
+    on_each(&["rxe"], || {
+        let End { mut host, pd, cq } = End::new(&Config::default());
         let (nic, config) = (host.nic(), QpConfig::new(&pd, &cq));
         let _survivor = nic.create_qp::<Rc>(&config).unwrap();
         nic.destroy_pd(pd).unwrap();
@@ -35,9 +37,9 @@ fn nothing_is_made_in_a_destroyed_domain() {
 
 #[test]
 fn siw_never_has_a_region_within_reach_of_a_queue_pair_that_lacks_its_right() {
-    in_guest_on("siw", || {
+    on_each(&["siw"], || {
         let is_unsupported = |error| matches!(error, Error::Unsupported(_));
-        let End { mut host, pd, cq } = End::new();
+        let End { mut host, pd, cq } = End::new(&Config::default());
         let [first, second] = [8, 8].map(|len| host.alloc(len).unwrap());
         let (nic, config) = (host.nic(), QpConfig::new(&pd, &cq));
 
@@ -64,20 +66,15 @@ fn siw_never_has_a_region_within_reach_of_a_queue_pair_that_lacks_its_right() {
 
 #[test]
 fn on_iwarp_a_sink_is_registered_alone_and_only_for_its_read() {
-    in_guest_on("siw", || {
+    on_each(&["siw"], || {
         const LEN: usize = 777;
         let is_registered = || shell("rdma resource show mr").contains(&format!("mrlen {LEN} "));
-        let mut ends = [End::new(), End::new()];
-        let [conn, _] = connect(&mut ends);
-        let [client, server] = &mut ends;
-        let mut source = server.host.alloc(1000).unwrap();
-        source.fill(9);
-        let region = server.host.nic().grant(&server.pd, source, Access::READ).unwrap();
+        let (Ends { mut client, mut server }, conn) = connected();
+        let region = server.grant(&[9; 1000], Access::READ);
         let nowhere = Remote { address: 0, ..region.remote() };
         for (from, bytes) in [(region.remote(), Some(9)), (nowhere, None)] {
-            let client = &mut *client;
             let into = Piece::part(client.host.alloc(1000).unwrap(), ..LEN);
-            client.host.nic().post(conn.qp(), Work::read(into, from)).unwrap();
+            client.nic().post(conn.qp(), Work::read(into, from)).unwrap();
             assert!(is_registered());
             let done = client.host.next_done(&client.cq).unwrap();
             assert!(!is_registered());
@@ -90,10 +87,9 @@ fn on_iwarp_a_sink_is_registered_alone_and_only_for_its_read() {
 /// This libibverbs cannot say that the kernel copies pinned pages at a `fork`, as old kernels do not.
 #[test]
 fn registered_memory_is_kept_from_a_child_unless_the_kernel_copies_it() {
-    in_guest_on("old-libibverbs", || {
-        let End { mut host, pd, .. } = End::new();
-        let buffer = host.alloc(1 << 20).unwrap();
-        let region = host.nic().grant(&pd, buffer, Access::WRITE).unwrap();
+    on_each(&["old-libibverbs"], || {
+        let mut end = End::new(&Config::default());
+        let region = end.grant(&vec![0; 1 << 20], Access::WRITE);
         let maps = std::fs::read_to_string("/proc/self/smaps").unwrap();
         let (_, mapping) = maps.split_once(&format!("\n{:x}-", region.remote().address)).unwrap();
         let flags = mapping.lines().find(|line| line.starts_with("VmFlags:")).unwrap();
@@ -114,22 +110,22 @@ fn datagrams_follow_a_change_of_address() {
         }
     }
 
-    in_guest(|| {
+    on_each(&["rxe"], || {
         const KEY: QKey = QKey(1);
-        let mut ends = [End::new(), End::new()];
-        let [sender, receiver] = ends.each_mut().map(|End { host, pd, cq }| {
+        let mut ends = routed();
+        let [sender, receiver] = ends.both().map(|End { host, pd, cq }| {
             let nic = host.nic();
             let qp = nic.open::<Ud>(&QpConfig::new(pd, cq), KEY).unwrap();
             let qp = nic.rtr(qp, ()).unwrap();
             nic.rts(qp, Psn::new(0)).unwrap()
         });
-        let to = Destination::new(GUEST.into(), ends[1].host.nic().qpn(&receiver).unwrap(), KEY);
-        let source_of_a_datagram = |ends: &mut [End; 2]| {
-            ends[0].host.wait(Some(Duration::ZERO)).unwrap();
-            let buffer = ends[1].host.alloc(8).unwrap();
-            ends[1].host.nic().post(&receiver, Work::recv(buffer)).unwrap();
-            ends[0].host.nic().post(&sender, Work::send_to(Inline::new(b"?"), to)).unwrap();
-            let done = until(ends, |[_, end]| end.host.nic().poll(&end.cq));
+        let to = Destination::new(GUEST.into(), ends.server.nic().qpn(&receiver).unwrap(), KEY);
+        let source_of_a_datagram = |ends: &mut Ends| {
+            ends.client.host.wait(Some(Duration::ZERO)).unwrap();
+            let buffer = ends.server.host.alloc(8).unwrap();
+            ends.server.nic().post(&receiver, Work::recv(buffer)).unwrap();
+            ends.client.nic().post(&sender, Work::send_to(Inline::new(b"?"), to)).unwrap();
+            let done = ends.until(|Ends { server: end, .. }| end.host.nic().poll(&end.cq));
             done.result.unwrap().sender.unwrap().address
         };
         assert_eq!(source_of_a_datagram(&mut ends), GUEST);
@@ -141,10 +137,10 @@ fn datagrams_follow_a_change_of_address() {
              until grep -qs c000:0232 /sys/class/infiniband/rxe0/ports/1/gids/?; do sleep 0.1; done",
         );
         // The kernel announces the new GID a little after it has added it.
-        ends[0].host.wait(Some(Duration::ZERO)).unwrap();
+        ends.client.host.wait(Some(Duration::ZERO)).unwrap();
         let moved = IpAddr::from([192, 0, 2, 50]);
         assert!((0..5).any(|_| {
-            ends[0].host.wait(Some(Duration::from_millis(200))).unwrap();
+            ends.client.host.wait(Some(Duration::from_millis(200))).unwrap();
             source_of_a_datagram(&mut ends) == moved
         }));
     });
@@ -159,8 +155,7 @@ fn a_listener_learns_that_its_device_has_been_removed() {
          ip link set spare up; rdma link add rxe1 type rxe netdev spare",
         "ip link delete spare",
     );
-    let mut server = guest.spawn(&format!("'{KEYWAY}' --backend verbs rping -s -a 198.51.100.1"));
-    server.wait_for_line("listening on");
+    let server = guest.serve(&format!("'{KEYWAY}' --backend verbs rping -s -a 198.51.100.1"));
     // This ends only when no process has the device open.
     let removal = guest.spawn("rdma link delete rxe1");
     let exit = server.wait();
