@@ -9,7 +9,6 @@ use keyway::{Depths, Dial, RnrRetries};
 use keyway_harness::sim::world::{Fabric, Workload, World, bounded};
 
 use crate::context::{Context, Side};
-use crate::input::Forging;
 use crate::links::wiretap::{Packet, Wiretap};
 
 /// The input is followed until so many packets have been sent.

@@ -5,8 +5,6 @@ use std::net::IpAddr;
 use keyway::{Remote, Rkey};
 use keyway_harness::sim::choices::Choices;
 
-use crate::input::Forging;
-
 /// A host's number. Hosts 0 and 1 are the two sides, and no other exists.
 pub(crate) type Side = usize;
 

@@ -24,7 +24,7 @@ impl Read for Trickle<'_> {
 }
 
 /// Returns whether the file could be read to its end.
-fn decode(file: &[u8], audit: &mut Audit) -> bool {
+pub(crate) fn decode(file: &[u8], audit: &mut Audit) -> bool {
     let (mut text, mut json) = (Vec::new(), Vec::new());
     let warnings = explain(file, &mut text, Format::Text).ok();
     assert_eq!(explain(Trickle(file), &mut json, Format::Json).ok(), warnings);
@@ -41,10 +41,6 @@ fn decode(file: &[u8], audit: &mut Audit) -> bool {
         last_frame = frame;
     }
     warnings.is_some()
-}
-
-pub(crate) fn check_file(file: &[u8], audit: &mut Audit) {
-    decode(file, audit);
 }
 
 pub(crate) fn check_traffic(input: &[u8], audit: &mut Audit) {

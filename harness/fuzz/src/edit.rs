@@ -3,7 +3,6 @@
 use std::ops::Range;
 
 use crate::context::{Context, Side};
-use crate::input::Forging;
 
 /// Changes one or two of the `fields` of a message for side `to`, or its length.
 /// `donor` is an earlier message, whose numbers may still be live.

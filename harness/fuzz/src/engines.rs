@@ -95,12 +95,8 @@ pub(crate) fn rds(input: &[u8], audit: &mut Audit) {
 }
 
 pub(crate) fn lnet(input: &[u8], audit: &mut Audit) {
-    on_roce::<LnetApps>(
-        crowded_plan(input, true),
-        Extra::None,
-        (tamper::lnet::tamper, 3976),
-        audit,
-    );
+    let plan = crowded_plan(input, true);
+    on_roce::<LnetApps>(plan, Extra::None, (tamper::lnet::tamper, 3976), audit);
 }
 
 pub(crate) fn iwarp(input: &[u8], audit: &mut Audit) {

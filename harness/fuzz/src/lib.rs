@@ -17,7 +17,6 @@ mod context;
 mod decoder;
 mod edit;
 mod engines;
-mod input;
 mod links;
 mod seeds;
 mod tamper;
@@ -70,6 +69,8 @@ impl Target {
 macro_rules! targets {
     ($($(#[$doc:meta])* $name:ident: $check:expr, $inputs:expr;)*) => {
         $($(#[$doc])* pub const $name: Target = Target { check: $check, inputs: $inputs };)*
+        /// Every target, with its name.
+        pub const TARGETS: &[(&str, Target)] = &[$((stringify!($name), $name)),*];
     };
 }
 
@@ -83,7 +84,7 @@ targets! {
     /// The messages and private data of RDS and LNet.
     UPPER_WIRE: wire::upper::check, seeds::upper_messages;
     /// Capture files, as `keyway decode` reads them.
-    CAPTURE: decoder::check_file, seeds::capture_files;
+    CAPTURE: |file, audit| _ = decoder::decode(file, audit), seeds::capture_files;
     /// The RoCE engine: RC, UC, UD, the CM and congestion.
     ROCE: |input, audit| audit.twice(|it| engines::roce(input, it)), seeds::scripts;
     /// The same with TID RDMA.
@@ -98,12 +99,4 @@ targets! {
     LNET: |input, audit| audit.twice(|it| engines::lnet(input, it)), seeds::scripts;
     /// `keyway decode`, on the traffic of those six.
     DECODER: decoder::check_traffic, seeds::scripts;
-}
-
-/// Makes a libFuzzer program of a target.
-#[macro_export]
-macro_rules! main {
-    ($target:ident) => {
-        libfuzzer_sys::fuzz_target!(init: $crate::$target.sow(), |input| $crate::$target.run(input));
-    };
 }

@@ -83,4 +83,26 @@ impl Choices {
             Self::Fuzzed(_) => self.any::<u8>().into(),
         }
     }
+
+    /// Whether a fuzzer's input has run out.
+    pub fn is_spent(&self) -> bool {
+        matches!(self, Self::Fuzzed(input) if input.is_empty())
+    }
+
+    /// One of `items`, most often one of the last.
+    pub fn recent<'i, T>(&mut self, items: &'i [T]) -> Option<&'i T> {
+        let span = self.pick(&[2, 4, 16, 256]);
+        items.iter().nth_back(self.below(items.len().min(span)))
+    }
+
+    /// A number close to `number`.
+    pub fn near(&mut self, number: u32) -> u32 {
+        number.wrapping_add_signed(self.pick(&[0, 0, 1, 1, -1, 2, -2, 3, 4, -4, 8, 17]))
+    }
+
+    /// A number at which arithmetic tends to go wrong.
+    pub fn edge(&mut self) -> u32 {
+        let edge = self.pick(&[0, 0, 256, 4096, 1 << 16, 1 << 20, 1 << 23, 1 << 31]);
+        self.near(edge)
+    }
 }

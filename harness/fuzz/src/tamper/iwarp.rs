@@ -11,10 +11,11 @@ use keyway::wire::roce::Atomic;
 use super::donor;
 use crate::context::{Context, Side};
 use crate::edit::{edit, put, resize};
-use crate::input::Forging;
 use crate::links::mpa::Mpa;
 use crate::links::streams::{Kind, Label};
 use crate::links::wiretap::Packet;
+
+const ENDS: [Ended; 4] = [Ended::Closed, Ended::Refused, Ended::Unreachable, Ended::Reset];
 
 pub(crate) fn tamper(
     packet: &mut Packet<Label>,
@@ -23,14 +24,7 @@ pub(crate) fn tamper(
 ) -> bool {
     let (Packet { to, label, bytes }, donor) = (packet, donor(past, cx));
     match (label.kind, cx.input.below(16)) {
-        (_, 0) | (Kind::End(_), _) => {
-            label.kind = Kind::End(cx.input.pick(&[
-                Ended::Closed,
-                Ended::Refused,
-                Ended::Unreachable,
-                Ended::Reset,
-            ]));
-        }
+        (_, 0) | (Kind::End(_), _) => label.kind = Kind::End(cx.input.pick(&ENDS)),
         (Kind::Startup, 1) => edit(bytes, 0..20, (*to, donor), cx),
         (Kind::Startup, _) => {
             edit(bytes, 16..24, (*to, donor), cx);

@@ -8,7 +8,6 @@ use keyway::wire::lnet::{
 use super::roce::{Cargo, tamper_with_cargo};
 use crate::context::Context;
 use crate::edit::{edit, put};
-use crate::input::Forging;
 use crate::links::packets::Datagram;
 
 pub(crate) fn tamper(packet: &mut Datagram, past: &[Datagram], cx: &mut Context<'_>) -> bool {

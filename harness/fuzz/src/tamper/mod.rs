@@ -7,7 +7,6 @@ pub(crate) mod rds;
 pub(crate) mod roce;
 
 use crate::context::Context;
-use crate::input::Forging;
 use crate::links::wiretap::Packet;
 
 /// The bytes of an earlier packet.

@@ -6,7 +6,6 @@ use zerocopy::FromBytes;
 use super::roce::{Cargo, tamper_with_cargo};
 use crate::context::Context;
 use crate::edit::{edit, resize};
-use crate::input::Forging;
 use crate::links::packets::Datagram;
 
 pub(crate) fn tamper(packet: &mut Datagram, past: &[Datagram], cx: &mut Context<'_>) -> bool {

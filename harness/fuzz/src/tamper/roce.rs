@@ -12,7 +12,6 @@ use zerocopy::IntoBytes;
 use super::donor;
 use crate::context::{Context, Side};
 use crate::edit::{edit, put, resize};
-use crate::input::Forging;
 use crate::links::packets::Datagram;
 
 /// Where a CM message's type and its body are, in its packet.

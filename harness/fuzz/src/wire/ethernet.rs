@@ -30,15 +30,8 @@ pub(crate) fn check(bytes: &[u8], audit: &mut Audit) {
     let own = [false, true].map(|is_ipv6| address(0, is_ipv6));
     let (mut config, mut capacity) = (Config::new(own[0], Mtu::B256), Capacity::default());
     config.ipv6 = Config::new(own[1], Mtu::B256).ipv6;
-    for rows in [
-        &mut capacity.queue_pairs,
-        &mut capacity.requests,
-        &mut capacity.regions,
-        &mut capacity.queues,
-        &mut capacity.handshakes,
-    ] {
-        *rows = 2;
-    }
+    let Capacity { queue_pairs, requests, regions, queues, handshakes, .. } = &mut capacity;
+    [queue_pairs, requests, regions, queues, handshakes].into_iter().for_each(|rows| *rows = 2);
     let mut net = Network::seeded(0);
     let id = net.add_with(config, capacity).unwrap();
     let host = net.host(id);

@@ -1,4 +1,0 @@
-//! Gives the target to libFuzzer.
-#![no_main]
-
-keyway_fuzz::main!(ETHERNET_WIRE);
