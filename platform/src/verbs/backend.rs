@@ -13,8 +13,31 @@ use super::cq::CompletionQueue;
 use super::domain::Domain;
 use super::{Buffer, Verbs};
 
+/// Implements each call by the method that is named before it.
+macro_rules! forward {
+    ($($method:ident: fn $call:ident($($name:ident: $type:ty),*) -> $result:ty;)*) => {
+        $(fn $call(&mut self, $($name: $type),*) -> $result { self.$method($($name),*) })*
+    };
+}
+
 impl Backend for Verbs {
     type Buf = Buffer;
+
+    forward! {
+        make_qp: fn create_qp(spec: &QpSpec) -> Result<Handle, Error>;
+        move_qp: fn transition(qp: Handle, to: Transition) -> Result<(), Error>;
+        free_qp: fn destroy_qp(qp: Handle) -> Result<(), Error>;
+        discard_qp: fn discard(qp: Handle) -> Result<(), Error>;
+        next_done: fn poll(cq: Handle) -> Option<Done<Buffer>>;
+        revoke_region: fn revoke(region: Handle) -> Result<Buffer, Error>;
+        close_port: fn unlisten(listener: Handle) -> Result<(), Error>;
+        next_request: fn incoming(listener: Handle) -> Option<(Handle, Terms)>;
+        take_request: fn accept(request: Handle, qp: Handle, offer: &Offer<'_>) -> Result<(), Error>;
+        refuse_request: fn reject(request: Handle, private_data: &[u8]) -> Result<(), Error>;
+        progress: fn advance(qp: Handle, on_private_data: &mut dyn FnMut(&[u8])) -> Progress;
+        close_connection: fn close(qp: Handle) -> Result<CloseReason, Error>;
+        release_connection: fn release(qp: Handle) -> Result<(), Error>;
+    }
 
     fn limits(&self) -> Limits {
         self.port.limits
@@ -39,22 +62,6 @@ impl Backend for Verbs {
         self.cqs.remove(cq).map(drop)
     }
 
-    fn create_qp(&mut self, spec: &QpSpec) -> Result<Handle, Error> {
-        self.make_qp(spec)
-    }
-
-    fn transition(&mut self, qp: Handle, to: Transition) -> Result<(), Error> {
-        self.move_qp(qp, to)
-    }
-
-    fn destroy_qp(&mut self, qp: Handle) -> Result<(), Error> {
-        self.free_qp(qp)
-    }
-
-    fn discard(&mut self, qp: Handle) -> Result<(), Error> {
-        self.discard_qp(qp)
-    }
-
     fn post(&mut self, qp: Handle, job: Job<Buffer>) -> Result<(), Refused<Job<Buffer>>> {
         let mut batch = [Some(job)];
         match (self.post_jobs(qp, &mut batch, |job| job), batch) {
@@ -69,10 +76,6 @@ impl Backend for Verbs {
         batch: &mut [Option<Work<K, Buffer>>],
     ) -> Result<(), Error> {
         self.post_jobs(qp, batch, Work::as_ref)
-    }
-
-    fn poll(&mut self, cq: Handle) -> Option<Done<Buffer>> {
-        self.next_done(cq)
     }
 
     fn poll_event(&mut self, cq: Handle) -> Option<Event> {
@@ -95,10 +98,6 @@ impl Backend for Verbs {
         }
     }
 
-    fn revoke(&mut self, region: Handle) -> Result<Buffer, Error> {
-        self.revoke_region(region)
-    }
-
     fn copy_in(&mut self, region: Handle, offset: usize, bytes: &[u8]) -> Result<(), Error> {
         self.regions.get_mut(region)?.memory.store(offset, bytes)
     }
@@ -115,53 +114,32 @@ impl Backend for Verbs {
         self.open_port(service, unmapped(address))
     }
 
-    fn unlisten(&mut self, listener: Handle) -> Result<(), Error> {
-        self.close_port(listener)
-    }
-
-    fn incoming(&mut self, listener: Handle) -> Option<(Handle, Terms)> {
-        self.next_request(listener)
-    }
-
     fn private_data(&self, request: Handle) -> &[u8] {
         self.requests.get(request).map_or(&[], |request| &request.private_data)
-    }
-
-    fn accept(&mut self, request: Handle, qp: Handle, offer: &Offer<'_>) -> Result<(), Error> {
-        self.take_request(request, qp, offer)
-    }
-
-    fn reject(&mut self, request: Handle, private_data: &[u8]) -> Result<(), Error> {
-        self.refuse_request(request, private_data)
     }
 
     fn connect(&mut self, qp: Handle, to: SocketAddr, dial: &Dial<'_>) -> Result<(), Error> {
         self.dial(qp, unmapped(to), dial)
     }
 
-    fn advance(&mut self, qp: Handle, on_private_data: &mut dyn FnMut(&[u8])) -> Progress {
-        self.progress(qp, on_private_data)
-    }
-
     fn terms(&self, qp: Handle) -> Result<Terms, Error> {
-        self.agreed_terms(qp)
+        self.connection(qp).map(|connection| connection.terms)
     }
 
     fn find_connection(&self, peer: SocketAddr) -> Option<Handle> {
         self.connection_to(unmapped(peer))
     }
-
-    fn close(&mut self, qp: Handle) -> Result<CloseReason, Error> {
-        self.close_connection(qp)
-    }
-
-    fn release(&mut self, qp: Handle) -> Result<(), Error> {
-        self.release_connection(qp)
-    }
 }
 
 /// On an iWARP device, what that protocol lacks is refused with [`Error::Unsupported`].
 impl InfiniBand for Verbs {
+    forward! {
+        make_srq: fn create_srq(pd: Handle, depth: u32) -> Result<Handle, Error>;
+        post_on_srq: fn post_shared(srq: Handle, job: Job<Buffer>) -> Result<(), Refused<Job<Buffer>>>;
+        free_srq: fn destroy_srq(srq: Handle, give_back: &mut dyn FnMut(u64, Buffers<Buffer>)) -> Result<(), Error>;
+        answer_lookup: fn answer(request: Handle, qp: Handle, private_data: &[u8]) -> Result<(), Error>;
+    }
+
     fn qpn(&self, qp: Handle) -> Result<Qpn, Error> {
         self.qps.get(qp).map(|pair| Qpn::new(pair.raw.number))
     }
@@ -170,22 +148,6 @@ impl InfiniBand for Verbs {
         use std::hash::{BuildHasher, RandomState};
         // Each `RandomState` has keys of its own, drawn from the system.
         Psn::new(RandomState::new().hash_one(()) as u32)
-    }
-
-    fn create_srq(&mut self, pd: Handle, depth: u32) -> Result<Handle, Error> {
-        self.make_srq(pd, depth)
-    }
-
-    fn post_shared(&mut self, srq: Handle, job: Job<Buffer>) -> Result<(), Refused<Job<Buffer>>> {
-        self.post_on_srq(srq, job)
-    }
-
-    fn destroy_srq(
-        &mut self,
-        srq: Handle,
-        give_back: &mut dyn FnMut(u64, Buffers<Buffer>),
-    ) -> Result<(), Error> {
-        self.free_srq(srq, give_back)
     }
 
     fn lookup(&mut self, service: SocketAddr, dial: &Dial<'_>) -> Result<Handle, Error> {
@@ -203,10 +165,6 @@ impl InfiniBand for Verbs {
 
     fn cancel_lookup(&mut self, lookup: Handle) -> Result<(), Error> {
         self.end_lookup(lookup).map(drop)
-    }
-
-    fn answer(&mut self, request: Handle, qp: Handle, private_data: &[u8]) -> Result<(), Error> {
-        self.answer_lookup(request, qp, private_data)
     }
 }
 

@@ -96,13 +96,11 @@ impl Verbs {
         while let Some(event) = self.port.context.next_event()? {
             match event {
                 AsyncEvent::Qp(number, kind) => {
-                    match (self.by_number.get(&number).copied(), kind) {
-                        (None, _) => {}
-                        (Some(qp), IBV_EVENT_QP_ACCESS_ERR) => {
-                            self.blame(qp, Failure::AccessViolation)
-                        }
-                        (Some(qp), IBV_EVENT_QP_REQ_ERR) => self.blame(qp, Failure::InvalidRequest),
-                        (Some(qp), _) => self.blame(qp, FATAL),
+                    let Some(&qp) = self.by_number.get(&number) else { continue };
+                    match kind {
+                        IBV_EVENT_QP_ACCESS_ERR => self.blame(qp, Failure::AccessViolation),
+                        IBV_EVENT_QP_REQ_ERR => self.blame(qp, Failure::InvalidRequest),
+                        _ => self.blame(qp, FATAL),
                     }
                 }
                 AsyncEvent::Fatal => self.blame_all(),

@@ -355,10 +355,6 @@ impl Verbs {
         }
     }
 
-    pub(super) fn agreed_terms(&self, qp: Handle) -> Result<Terms, Error> {
-        self.connection(qp).map(|connection| connection.terms)
-    }
-
     pub(super) fn connection_to(&self, peer: SocketAddr) -> Option<Handle> {
         let fits = |Connection { progress, terms, .. }: &Connection| {
             let port_fits = peer.port() == 0 || peer.port() == terms.peer.port();
@@ -370,7 +366,7 @@ impl Verbs {
             .map(|(qp, _)| qp)
     }
 
-    fn connection(&self, qp: Handle) -> Result<&Connection, Error> {
+    pub(super) fn connection(&self, qp: Handle) -> Result<&Connection, Error> {
         self.qps.get(qp)?.connection.as_ref().ok_or(Error::WrongState)
     }
 

@@ -229,10 +229,7 @@ impl Port {
         let gid = devices::find_gid(&self.context, self.number, source)?;
         let mut path = ffi::ibv_ah_attr { is_global: 1, port_num: self.number, ..Zeroed::zeroed() };
         path.grh.sgid_index = gid.index;
-        path.grh.dgid.raw = match peer {
-            IpAddr::V4(peer) => peer.to_ipv6_mapped().octets(),
-            IpAddr::V6(peer) => peer.octets(),
-        };
+        path.grh.dgid.raw = crate::pcap::sixteen_bytes(peer);
         mark(&mut path, marking);
         Ok(path)
     }

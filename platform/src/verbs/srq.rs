@@ -108,16 +108,11 @@ impl Verbs {
                 allocator: &mut self.allocator,
             };
             let pieces = translator.pieces(&job, &mut shared.queue, &mut ticket);
-            pieces
-                .and_then(|pieces| match shared.datagrams {
-                    Some(_) => shared.hand_over(pieces, &ticket),
-                    None => {
-                        pieces.check_count(shared.pieces)?;
-                        shared.waiting.push(pieces);
-                        Ok(())
-                    }
-                })
-                .inspect_err(|_| shared.queue.free.push(ticket.place))?;
+            let taken = pieces.and_then(|pieces| match shared.datagrams {
+                Some(_) => shared.hand_over(pieces, &ticket),
+                None => pieces.check_count(shared.pieces).map(|()| shared.waiting.push(pieces)),
+            });
+            taken.inspect_err(|_| shared.queue.free.push(ticket.place))?;
             Ok(ticket)
         };
         let ticket = match hand_over() {

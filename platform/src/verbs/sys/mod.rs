@@ -39,17 +39,9 @@ macro_rules! zeroed {
     )*};
 }
 
-zeroed!(
-    ibv_ah_attr,
-    ibv_device_attr,
-    ibv_gid,
-    ibv_gid_entry,
-    ibv_port_attr,
-    ibv_qp_attr,
-    ibv_qp_init_attr
-);
-zeroed!(ibv_recv_wr, ibv_send_wr, ibv_sge, ibv_srq_init_attr, ibv_wc);
-zeroed!(rdma_addrinfo, rdma_conn_param);
+zeroed!(ibv_ah_attr, ibv_device_attr, ibv_port_attr, ibv_qp_attr, ibv_qp_init_attr);
+zeroed!(ibv_gid, ibv_gid_entry, ibv_recv_wr, ibv_send_wr, ibv_sge, ibv_srq_init_attr, ibv_wc);
+zeroed!(rdma_addrinfo);
 
 /// A pointer to one of the libraries' objects.
 struct Raw<T>(NonNull<T>);
