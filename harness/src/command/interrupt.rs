@@ -1,6 +1,5 @@
 //! Ctrl-C as a request to stop. A second one ends the process at once.
 
-use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::Duration;
@@ -15,16 +14,9 @@ pub(crate) const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 static RAISED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
 /// The error with which work stops when asked to.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("interrupted")]
 pub(crate) struct Interrupted;
-
-impl fmt::Display for Interrupted {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("interrupted")
-    }
-}
-
-impl std::error::Error for Interrupted {}
 
 /// From now on, [`check`] reports the signals that would have ended the process.
 pub(crate) fn catch() -> Result<()> {

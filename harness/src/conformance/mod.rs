@@ -99,75 +99,52 @@ pub enum Role {
     Server,
 }
 
-/// Something that a case, or a part of one, needs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Need {
-    /// Compare-swap and fetch-add.
-    Atomics,
-    /// WRITE with immediate data.
-    Immediates,
-    /// SEND with immediate data.
-    SendImmediates,
-    /// A queue pair with fewer rights than a region in its domain.
-    QpRights,
-    /// Giving up a connection request before its answer.
-    Abandoning,
-    /// Memory windows.
-    Windows,
-    /// `grant_at`.
-    ChosenBase,
-    /// InfiniBand's states, transports and RNR.
-    InfiniBand,
-    /// Reaching a peer by its IP address without the CM.
-    RoceAddresses,
-    /// The UC transport.
-    Uc,
-    /// Shared receive queues.
-    SharedReceives,
-    /// Changing the path, the retries and the depths while drained.
-    DrainedChanges,
-    /// Learning the depths that the two sides have agreed.
-    AgreedDepths,
-    /// Requests of several pieces.
-    Pieces,
+/// Each need, and what is said of a pairing that lacks it.
+macro_rules! needs {
+    ($($(#[$doc:meta])* $name:ident: $lack:literal,)*) => {
+        /// Something that a case, or a part of one, needs.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Need { $($(#[$doc])* $name,)* }
+
+        impl Need {
+            const ALL: [Self; [$($lack),*].len()] = [$(Self::$name),*];
+
+            fn lack(self) -> &'static str {
+                [$($lack),*][self as usize]
+            }
+        }
+    };
 }
 
-impl Need {
-    const ALL: [Self; 14] = [
-        Self::Atomics,
-        Self::Immediates,
-        Self::SendImmediates,
-        Self::QpRights,
-        Self::Abandoning,
-        Self::Windows,
-        Self::ChosenBase,
-        Self::InfiniBand,
-        Self::RoceAddresses,
-        Self::Uc,
-        Self::SharedReceives,
-        Self::DrainedChanges,
-        Self::AgreedDepths,
-        Self::Pieces,
-    ];
-
-    fn lack(self) -> &'static str {
-        match self {
-            Self::Atomics => "one side has no atomics",
-            Self::Immediates => "one side has no immediate data",
-            Self::SendImmediates => "iWARP has no SEND with immediate data",
-            Self::QpRights => "the device checks only a region's rights",
-            Self::Abandoning => "on an iWARP device, abandoning a request waits for its answer",
-            Self::Windows => "the device has no memory windows",
-            Self::ChosenBase => "the device knows memory only by its own address",
-            Self::InfiniBand => "iWARP lacks InfiniBand's states, transports and RNR",
-            Self::RoceAddresses => "on an InfiniBand link only the CM finds a peer",
-            Self::Uc => "the device has no UC",
-            Self::SharedReceives => "the device has no shared receive queues",
-            Self::DrainedChanges => "the device cannot change marking, recovery or depths",
-            Self::AgreedDepths => "the driver does not report the depths that were agreed",
-            Self::Pieces => "the device takes too few pieces in a request",
-        }
-    }
+needs! {
+    /// Compare-swap and fetch-add.
+    Atomics: "one side has no atomics",
+    /// WRITE with immediate data.
+    Immediates: "one side has no immediate data",
+    /// SEND with immediate data.
+    SendImmediates: "iWARP has no SEND with immediate data",
+    /// A queue pair with fewer rights than a region in its domain.
+    QpRights: "the device checks only a region's rights",
+    /// Giving up a connection request before its answer.
+    Abandoning: "on an iWARP device, abandoning a request waits for its answer",
+    /// Memory windows.
+    Windows: "the device has no memory windows",
+    /// `grant_at`.
+    ChosenBase: "the device knows memory only by its own address",
+    /// InfiniBand's states, transports and RNR.
+    InfiniBand: "iWARP lacks InfiniBand's states, transports and RNR",
+    /// Reaching a peer by its IP address without the CM.
+    RoceAddresses: "on an InfiniBand link only the CM finds a peer",
+    /// The UC transport.
+    Uc: "the device has no UC",
+    /// Shared receive queues.
+    SharedReceives: "the device has no shared receive queues",
+    /// Changing the path, the retries and the depths while drained.
+    DrainedChanges: "the device cannot change marking, recovery or depths",
+    /// Learning the depths that the two sides have agreed.
+    AgreedDepths: "the driver does not report the depths that were agreed",
+    /// Requests of several pieces.
+    Pieces: "the device takes too few pieces in a request",
 }
 
 /// How a case ended on this side.

@@ -182,15 +182,12 @@ impl Parser {
         match &self.layout {
             Layout::PcapHeader => {
                 let (rest, header) = pcap::parse_pcap_header(bytes)?;
+                let decimals = if header.is_nanosecond_precision() { 9 } else { 6 };
                 self.interfaces.push(Interface {
                     // The upper half may tell of a trailing FCS, which IP's length excludes anyway.
                     link_type: header.network.0 as u16,
                     snap_len: header.snaplen,
-                    ticks_per_second: 10i128.pow(if header.is_nanosecond_precision() {
-                        9
-                    } else {
-                        6
-                    }),
+                    ticks_per_second: 10i128.pow(decimals),
                     offset_seconds: 0,
                 });
                 self.layout = Layout::Pcap(header);

@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 use std::io::{self, Write};
 use std::time::Duration;
 
-use keyway::{Psn, Qpn};
+use keyway::{Psn, Qpn, Rkey};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
 use super::capture::Frame;
@@ -42,16 +42,21 @@ pub(super) struct Line {
 }
 
 impl Line {
-    pub(super) fn new(protocol: &'static str, opcode: Option<u8>) -> Self {
-        Self { protocol, opcode, name: String::new(), fields: Vec::new(), notes: Vec::new() }
+    pub(super) fn new(protocol: &'static str, opcode: Option<u8>, name: &str) -> Self {
+        Self { protocol, opcode, name: name.into(), fields: Vec::new(), notes: Vec::new() }
     }
 
     pub(super) fn put(&mut self, key: &'static str, value: impl Into<Value>) {
         self.fields.push((key, value.into()));
     }
 
+    /// Leaves the key out if there is no value.
+    pub(super) fn put_some(&mut self, key: &'static str, value: Option<impl Into<Value>>) {
+        self.fields.extend(value.map(|value| (key, value.into())));
+    }
+
     pub(super) fn flag(&mut self, key: &'static str, set: bool) {
-        self.fields.extend(set.then_some((key, Value::Set)));
+        self.put_some(key, set.then_some(Value::Set));
     }
 
     pub(super) fn note(&mut self, words: impl Display) {
@@ -154,6 +159,8 @@ values! {
     u8: |number| Self::Number(u64::from(number)),
     u16: |number| Self::Number(u64::from(number)),
     u32: |number| Self::Number(u64::from(number)),
+    u64: Self::Number,
+    Rkey: |rkey: Rkey| Self::Id(rkey.0, 8),
     usize: |number| Self::Number(number as u64),
     Psn: |psn: Psn| psn.get().into(),
     Qpn: |qpn: Qpn| Self::Id(qpn.get(), 6),

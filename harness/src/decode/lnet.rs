@@ -123,7 +123,7 @@ fn put_status(status: Result<u32, Errno>, line: &mut Line) {
 fn put_rendezvous(cookie: Cookie, memory: Option<Descriptor>, line: &mut Line) {
     line.put("lnet_cookie", Value::Wide(cookie.0));
     if let Some(memory) = memory {
-        line.put("lnet_rkey", Value::Id(memory.rkey().0, 8));
+        line.put("lnet_rkey", memory.rkey());
         line.put("lnet_fragments", memory.fragments().count());
     }
 }

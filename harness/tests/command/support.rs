@@ -36,21 +36,17 @@ pub(crate) struct Exit {
 
 /// Starts `keyway` with these words as its arguments.
 pub(crate) fn keyway(arguments: &str) -> Keyway {
-    keyway_reading(arguments, Stdio::null())
+    keyway_with(arguments, |command| command)
 }
 
 /// The same, with `input` as its standard input.
 pub(crate) fn keyway_reading(arguments: &str, input: impl Into<Stdio>) -> Keyway {
-    start_reading(env!("CARGO_BIN_EXE_keyway"), arguments, input)
+    keyway_with(arguments, |command| command.stdin(input))
 }
 
 /// Like [`keyway`], for another program.
 pub(crate) fn start(program: &str, arguments: &str) -> Keyway {
-    start_reading(program, arguments, Stdio::null())
-}
-
-fn start_reading(program: &str, arguments: &str, input: impl Into<Stdio>) -> Keyway {
-    start_with(program, arguments, |command| command.stdin(input))
+    start_with(program, arguments, |command| command)
 }
 
 /// Like [`keyway`], once `adjust` has redirected its streams.

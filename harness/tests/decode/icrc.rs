@@ -1,7 +1,6 @@
 //! The ICRC's verdict on packets that are damaged, cut, or joined by offload.
 
-use keyway::wire::roce::{Header, Operation, Position, SendExtra, Service};
-use keyway::{Psn, Qpn};
+use keyway::wire::roce::Position;
 
 use crate::support::*;
 
@@ -49,11 +48,6 @@ fn a_snap_length_makes_packets_unknown_and_invents_no_trouble() {
     }
     let cut_write = &objects(&snapped(ETHERNET, 96, frames))[13];
     assert_eq!([&cut_write["length"], &cut_write["bytes"]], [3000, 1024]);
-}
-
-fn send(psn: u32, position: Position) -> Header {
-    let operation = Operation::Send { position, extra: SendExtra::None };
-    Header::new(Service::Rc, Qpn::new(17), Psn::new(psn), operation)
 }
 
 /// A SEND of four packets from PSN 0, as one datagram with ID 500.
@@ -108,8 +102,7 @@ fn a_joined_datagram_that_no_icrc_confirms_is_unknown() {
 
 #[test]
 fn packets_cut_from_a_joined_datagram_are_no_gap() {
-    let next =
-        datagram(&envelope(1, 2, 0), &sealed(&envelope(1, 2, 0), send(4, Position::Only), b""));
+    let next = between(1, 2, send(4, Position::Only), b"");
     for (snap, verdicts) in [(128, &["unknown", "ok"][..]), (1500, &["ok", "unknown", "ok"])] {
         let file = snapped(RAW_IP, snap, &[joined(|index| 500 + index), next.clone()]);
         let objects = objects(&file);

@@ -1,12 +1,11 @@
-use keyway::Psn;
 use keyway::wire::lnet::{
     Address, Body, Cookie, Descriptor, Errno, Fragment, Header, Message, Nid, Node, Operation,
     Order,
 };
-use keyway::wire::roce::{self, Position, SendExtra, Service};
+use keyway::wire::roce::Position;
 use serde_json::{Value, json};
 
-use crate::support::{RAW_IP, datagram, envelope, objects, pcap, sealed};
+use crate::support::{RAW_IP, between, objects, pcap, send};
 
 fn bytes(order: Order, body: Body) -> Vec<u8> {
     let node = Node { nid: Nid::o2ib([10, 0, 0, 1].into(), 0), incarnation: 1 };
@@ -21,10 +20,7 @@ fn header(operation: Operation) -> Header {
 
 /// The notes and LNet's keys for a packet of a SEND.
 fn decoded(position: Position, payload: &[u8]) -> Value {
-    let operation = roce::Operation::Send { position, extra: SendExtra::None };
-    let header = roce::Header::new(Service::Rc, keyway::Qpn::new(17), Psn::new(0), operation);
-    let envelope = envelope(1, 2, 0);
-    let frame = datagram(&envelope, &sealed(&envelope, header, payload));
+    let frame = between(1, 2, send(0, position), payload);
     let mut object = objects(&pcap(RAW_IP, &[frame])).remove(0);
     object.as_object_mut().unwrap().retain(|key, _| key.starts_with("lnet") || key == "notes");
     object

@@ -24,12 +24,10 @@ fn across_the_wrap(test: impl Fn(&mut Script)) {
 
 impl Script {
     fn push(&mut self, psn: u32, operation: Operation, bytes: usize) -> &mut Self {
-        let (envelope, qpn) = match operation.is_response() {
-            true => (envelope(2, 1, 0), self.qpn),
-            false => (envelope(1, 2, 0), self.qpn + 1),
-        };
-        let header = Header::new(Service::Rc, Qpn::new(qpn), self.start.plus(psn), operation);
-        self.packets.push(datagram(&envelope, &sealed(&envelope, header, &vec![7; bytes])));
+        let (from, to) = if operation.is_response() { (2, 1) } else { (1, 2) };
+        let qpn = Qpn::new(self.qpn + u32::from(to - 1));
+        let header = Header::new(Service::Rc, qpn, self.start.plus(psn), operation);
+        self.packets.push(between(from, to, header, &vec![7; bytes]));
         self
     }
 
@@ -234,8 +232,7 @@ fn a_congestion_notification_has_no_place_in_the_sequence() {
             Psn::new(0),
             Operation::CongestionNotification,
         );
-        let cnp = datagram(&envelope(2, 1, 0), &sealed(&envelope(2, 1, 0), cnp, &[0; 16]));
-        script.send(&[0]).packets.push(cnp);
+        script.send(&[0]).packets.push(between(2, 1, cnp, &[0; 16]));
         script.send(&[1]).answer(1, ACK);
         assert_eq!(script.troubles(), ["1 request to slow down, by CNP (frame 2)"]);
         assert_eq!(script.summary().matches("between").count(), 1);

@@ -2,8 +2,10 @@
 
 use std::io::{Read, Write};
 
-use keyway::wire::roce::{Envelope, Header, UDP_PORT, portable_crc32};
+use keyway::wire::roce::{Envelope, Header, Operation, Position, SendExtra, Service, UDP_PORT};
+use keyway::{Psn, Qpn};
 use keyway_harness::decode::{Format, explain};
+use keyway_harness::sim::Frame;
 use serde_json::Value;
 
 pub(crate) const RPING: &[u8] = include_bytes!("../captures/linux-rxe-rping.pcap");
@@ -108,13 +110,17 @@ pub(crate) fn envelope(from: u8, to: u8, ip_id: u16) -> Envelope {
 
 /// A UDP payload.
 pub(crate) fn sealed(envelope: &Envelope, header: Header, payload: &[u8]) -> Vec<u8> {
-    let mut packet = vec![0; payload.len() + 64];
-    let emitted = header.emit(payload.len(), &mut packet).unwrap();
-    emitted.payload.copy_from_slice(payload);
-    let len = emitted.len;
-    packet.truncate(len);
-    envelope.seal(&mut packet, portable_crc32);
-    packet
+    Frame::new(*envelope, &header, payload).bytes
+}
+
+/// An IPv4 packet with ID zero and a right ICRC.
+pub(crate) fn between(from: u8, to: u8, header: Header, payload: &[u8]) -> Vec<u8> {
+    datagram(&envelope(from, to, 0), &sealed(&envelope(from, to, 0), header, payload))
+}
+
+pub(crate) fn send(psn: u32, position: Position) -> Header {
+    let operation = Operation::Send { position, extra: SendExtra::None };
+    Header::new(Service::Rc, Qpn::new(17), Psn::new(psn), operation)
 }
 
 /// An IPv4 packet.

@@ -13,7 +13,7 @@ use clap::ValueEnum;
 
 use ethernet::EthernetArgs;
 use iwarp::IwarpOptions;
-pub(crate) use usage::{Usage, host_address, share};
+pub(crate) use usage::{Usage, host_address};
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Options of every command")]

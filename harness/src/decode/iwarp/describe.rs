@@ -1,18 +1,22 @@
 //! What is said about a start-up frame, and about an FPDU.
 
+use std::fmt::Display;
+
 use keyway::wire::iwarp::{AtomicRequest, ImmediateReader, Message, Place, Reader, Role, Startup};
 
 use crate::decode::line::{Line, Value};
 use crate::decode::lnet;
 
-pub(super) fn line(name: &str, opcode: Option<u8>) -> Line {
-    let mut line = Line::new("iwarp", opcode);
-    line.name = name.into();
+/// A line that only says what went wrong.
+pub(super) fn fault(name: &str, words: impl Display) -> Line {
+    let mut line = Line::new("iwarp", None, name);
+    line.note(words);
     line
 }
 
 pub(super) fn startup(sender: Role, frame: &Startup, private_data: &[u8]) -> Line {
-    let mut line = line(if sender == Role::Initiator { "MPA Request" } else { "MPA Reply" }, None);
+    let name = if sender == Role::Initiator { "MPA Request" } else { "MPA Reply" };
+    let mut line = Line::new("iwarp", None, name);
     line.put("revision", frame.revision);
     line.flag("reject", frame.reject);
     line.flag("wants_crc", frame.crc);
@@ -26,9 +30,7 @@ pub(super) fn startup(sender: Role, frame: &Startup, private_data: &[u8]) -> Lin
             line.put("rtr", offered.join(","));
         }
     }
-    if !private_data.is_empty() {
-        line.put("private_bytes", private_data.len());
-    }
+    line.put_some("private_bytes", Some(private_data.len()).filter(|&len| len != 0));
     if frame.reject {
         lnet::describe_rejection(private_data, &mut line);
     } else {
@@ -47,13 +49,9 @@ pub(super) fn segment(reader: &Reader, immediates: &mut ImmediateReader) -> Line
     const PLACE: [&str; 2] = ["stag", "address"];
     let segment = match reader.segment() {
         Ok(segment) => segment,
-        Err(cause) => {
-            let mut line = line("FPDU", None);
-            line.note(format_args!("malformed: {cause}"));
-            return line;
-        }
+        Err(cause) => return fault("FPDU", format_args!("malformed: {cause}")),
     };
-    let mut line = line("", Some(segment.opcode()));
+    let mut line = Line::new("iwarp", Some(segment.opcode()), "");
     if !matches!(segment.message, Message::Write(_) | Message::ReadResponse(_)) {
         line.put("msn", segment.msn);
     }
@@ -75,7 +73,7 @@ pub(super) fn segment(reader: &Reader, immediates: &mut ImmediateReader) -> Line
         Message::Send { offset, invalidate, solicited } => {
             line.put("offset", offset);
             line.flag("solicited", solicited);
-            invalidate.inspect(|key| line.put("invalidate", Value::Id(key.0, 8)));
+            line.put_some("invalidate", invalidate);
             "SEND"
         }
         Message::Immediate { data, solicited } => {
@@ -111,9 +109,7 @@ pub(super) fn segment(reader: &Reader, immediates: &mut ImmediateReader) -> Line
         _ => "FPDU",
     };
     line.name = name.into();
-    if reader.payload_len() != 0 {
-        line.put("bytes", reader.payload_len());
-    }
+    line.put_some("bytes", Some(reader.payload_len()).filter(|&len| len != 0));
     line.flag("last", segment.last);
     line
 }

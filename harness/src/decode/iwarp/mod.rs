@@ -100,11 +100,7 @@ impl Decoder {
             self.held -= std::mem::replace(&mut direction.bytes, Reassembly::new(0)).held;
             direction.stage = Stage::Over;
             self.totals.abandoned.add(frame);
-            lines.push(describe::line("TCP", None));
-            lines
-                .last_mut()
-                .unwrap()
-                .note(format_args!("this direction is read no further: {why}"));
+            lines.push(describe::fault("TCP", format!("this direction is read no further: {why}")));
         }
         for line in &mut lines {
             line.put("source_port", from.port());

@@ -156,11 +156,7 @@ fn put_service(id: &ServiceId, ip: Option<&IpHeader>, line: &mut Line) {
 }
 
 fn subject(subject: Subject) -> &'static str {
-    match subject.get() {
-        0 => "REQ",
-        1 => "REP",
-        _ => "other",
-    }
+    ["REQ", "REP"].get(usize::from(subject.get())).unwrap_or(&"other")
 }
 
 fn hex(bytes: &[u8]) -> String {

@@ -58,7 +58,7 @@ impl Decoder {
     }
 
     fn packet(&mut self, frame: u64, ip: &Ip, piece: &Piece) -> Line {
-        let mut line = Line::new("roce", piece.bytes.first().copied());
+        let mut line = Line::new("roce", piece.bytes.first().copied(), "RoCE");
         let bth = Bth::ref_from_prefix(piece.bytes).ok().map(|(bth, _)| bth);
         let packet = parse(piece, &mut line);
         let bytes = packet.filter(|_| !piece.hides_others).and_then(|p| payload_len(piece, &p));
@@ -108,9 +108,7 @@ impl Decoder {
     }
 
     fn judge(&mut self, piece: &Piece, line: &mut Line) {
-        if let Some(index) = piece.segment {
-            line.put("segment", index + 1);
-        }
+        line.put_some("segment", piece.segment.map(|index| index + 1));
         let (verdict, count) = match piece.icrc {
             Icrc::Ok => ("ok", &mut self.ok),
             Icrc::Bad { fitting_ip_id } => {

@@ -52,7 +52,7 @@ pub(super) fn describe_send(packet: &Packet, bytes: Option<usize>, line: &mut Li
     };
     line.put("rds", kind);
     if header.sequence != 0 {
-        line.put("rds_sequence", Value::Number(header.sequence.get()));
+        line.put("rds_sequence", header.sequence.get());
         line.put("rds_from", source);
         line.put("rds_to", destination);
         line.put("rds_length", header.len.get());
@@ -61,22 +61,14 @@ pub(super) fn describe_send(packet: &Packet, bytes: Option<usize>, line: &mut Li
     line.flag("rds_ack_required", header.flags.ack_required());
     line.flag("rds_retransmitted", header.flags.retransmitted());
     let Extensions { rdma_done, cookie } = Extensions::parse(&header.extensions);
-    if let Some(rkey) = rdma_done {
-        line.put("rds_rdma_done", Value::Id(rkey.0, 8));
-    }
-    if let Some(cookie) = cookie {
-        line.put("rds_cookie", Value::Wide(cookie.into()));
-    }
+    line.put_some("rds_rdma_done", rdma_done);
+    line.put_some("rds_cookie", cookie.map(|cookie| Value::Wide(cookie.into())));
     if !header.is_intact() {
         line.note("the RDS checksum is wrong");
     }
 }
 
 fn put_news(ack: u64, credits: u32, line: &mut Line) {
-    if ack != 0 {
-        line.put("rds_ack", Value::Number(ack));
-    }
-    if credits != 0 {
-        line.put("rds_credits", credits);
-    }
+    line.put_some("rds_ack", (ack != 0).then_some(ack));
+    line.put_some("rds_credits", (credits != 0).then_some(credits));
 }

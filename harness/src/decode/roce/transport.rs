@@ -9,10 +9,7 @@ use keyway::{Psn, QKey, Qpn};
 use crate::decode::line::{Line, Value};
 
 pub(super) fn describe(bth: Option<&Bth>, header: Option<Header>, line: &mut Line) {
-    let Some(bth) = bth else {
-        line.name = "RoCE".into();
-        return;
-    };
+    let Some(bth) = bth else { return };
     line.put("qpn", Qpn::new(bth.destination.get()));
     if header.is_none_or(|header| header.service != Service::Tid) {
         line.put("psn", Psn::new(bth.psn.get()));
@@ -68,8 +65,8 @@ fn operation(operation: Operation, line: &mut Line) -> String {
         Operation::Send { position, extra } => {
             match extra {
                 SendExtra::None => {}
-                SendExtra::Immediate(word) => put_immediate(Some(word), line),
-                SendExtra::Invalidate(rkey) => line.put("invalidate", Value::Id(rkey.0, 8)),
+                SendExtra::Immediate(word) => line.put("immediate", Value::Id(word, 8)),
+                SendExtra::Invalidate(rkey) => line.put("invalidate", rkey),
             }
             part("SEND", position)
         }
@@ -77,7 +74,7 @@ fn operation(operation: Operation, line: &mut Line) -> String {
             if let Some(reth) = target {
                 put_range(&reth, line);
             }
-            put_immediate(immediate, line);
+            line.put_some("immediate", immediate.map(|word| Value::Id(word, 8)));
             part("WRITE", Position::new(target.is_some(), ends))
         }
         Operation::Read(reth) => {
@@ -94,7 +91,7 @@ fn operation(operation: Operation, line: &mut Line) -> String {
         }
         Operation::Atomic { address, rkey, atomic } => {
             line.put("address", Value::Wide(address));
-            line.put("rkey", Value::Id(rkey.0, 8));
+            line.put("rkey", rkey);
             match atomic {
                 Atomic::CompareSwap { compare, swap } => {
                     line.put("compare", Value::Wide(compare));
@@ -125,7 +122,7 @@ fn operation(operation: Operation, line: &mut Line) -> String {
                 line.put("source_qpn", Qpn::new(deth.source.get()));
                 line.put("qkey", Value::Id(deth.qkey.get(), 8));
             }
-            put_immediate(immediate, line);
+            line.put_some("immediate", immediate.map(|word| Value::Id(word, 8)));
             part("SEND", Position::Only)
         }
         Operation::Unsupported(code) => format!("opcode {code:#04x}"),
@@ -141,12 +138,6 @@ fn part(name: &str, position: Position) -> String {
         Position::Only => "only",
     };
     format!("{name} {position}")
-}
-
-fn put_immediate(immediate: Option<u32>, line: &mut Line) {
-    if let Some(word) = immediate {
-        line.put("immediate", Value::Id(word, 8));
-    }
 }
 
 pub(super) fn put_range(reth: &Reth, line: &mut Line) {
@@ -168,9 +159,7 @@ fn acknowledgement(aeth: Aeth, line: &mut Line) -> &'static str {
     line.put("msn", aeth.msn.get());
     match aeth.syndrome() {
         Some(Syndrome::Ack { credits }) => {
-            if let Some(credits) = credits {
-                line.put("credits", credits);
-            }
+            line.put_some("credits", credits);
             "ACK"
         }
         Some(Syndrome::ReceiverNotReady(wait)) => {

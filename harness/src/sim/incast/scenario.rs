@@ -1,4 +1,6 @@
-//! What to simulate.
+//! What to simulate, which is also the options of `keyway sim incast`.
+
+use clap::value_parser;
 
 /// How the bytes are moved.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -13,23 +15,39 @@ pub enum Mode {
     Tid,
 }
 
+const DEFAULTS: Scenario = Scenario::new(Mode::Write);
+
 /// What to simulate.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, clap::Args)]
 pub struct Scenario {
-    /// How the bytes are moved.
+    /// How the bytes are moved
+    #[arg(long, value_enum)]
     pub mode: Mode,
-    /// How many hosts send.
+    /// How many hosts send
+    #[arg(long, value_name = "N", default_value_t = DEFAULTS.senders, value_parser = value_parser!(u16).range(1..=4096))]
     pub senders: u16,
-    /// The bytes that the receiver's switch port can queue.
+    /// What the receiver's switch port can queue
+    #[arg(long, value_name = "BYTES", default_value_t = DEFAULTS.queue, value_parser = value_parser!(u32).range(8192..))]
     pub queue: u32,
-    /// The share of packets lost at random, in each direction.
+    /// The share of packets lost at random, in each direction
+    #[arg(long, value_name = "P", default_value_t = DEFAULTS.loss, value_parser = share)]
     pub loss: f64,
-    /// The bytes that all the senders move together. Each share is rounded up to whole messages.
+    /// What all the senders move together
+    // Each share is rounded up to whole messages.
+    #[arg(long, default_value_t = DEFAULTS.bytes, value_parser = value_parser!(u64).range(1..=1 << 32))]
     pub bytes: u64,
-    /// Each queue pair's window in bytes, in place of the tuned one.
+    /// Each queue pair's window, in place of the tuned one
+    #[arg(long, value_name = "BYTES")]
     pub window: Option<u32>,
-    /// Decides every random choice.
+    /// Decides every random choice
+    #[arg(long, value_name = "S", default_value_t = DEFAULTS.seed)]
     pub seed: u64,
+}
+
+/// Parses a share of packets.
+pub fn share(text: &str) -> Result<f64, &'static str> {
+    let share = text.parse().ok().filter(|share| (0.0..=1.0).contains(share));
+    share.ok_or("it must be from 0 to 1, such as 0.05")
 }
 
 impl Scenario {
