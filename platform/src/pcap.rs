@@ -1,7 +1,7 @@
 //! Packet captures, for Wireshark.
 
 use std::fs::File;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter};
 use std::net::IpAddr;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
@@ -9,12 +9,9 @@ use std::time::SystemTime;
 
 use etherparse::{IpHeaders, IpNumber, Ipv4Header, Ipv6Header, PacketBuilder};
 use keyway::roce::{Envelope, UDP_PORT};
-use zerocopy::IntoBytes;
+use pcap_file::pcap::{PcapPacket, PcapWriteError, PcapWriter};
 
 use crate::Error;
-
-/// The longest frame that a capture holds.
-const SNAP_LEN: u16 = u16::MAX;
 
 /// Writes Ethernet frames to a pcap file.
 ///
@@ -23,7 +20,7 @@ const SNAP_LEN: u16 = u16::MAX;
 #[derive(Debug)]
 pub struct Recorder {
     path: PathBuf,
-    file: BufWriter<File>,
+    file: PcapWriter<BufWriter<File>>,
     frame: Vec<u8>,
     /// Set by the first failure. Frames recorded after a torn one could not be read.
     has_ended: bool,
@@ -43,7 +40,7 @@ impl Recorder {
             .truncate(true)
             .mode(0o600)
             .open(path)
-            .and_then(start)
+            .and_then(|file| PcapWriter::new(BufWriter::new(file)).map_err(into_io))
             .map_err(|source| cannot_write(path, source))?;
         Ok(Self {
             path: path.into(),
@@ -68,8 +65,12 @@ impl Recorder {
         if self.has_ended {
             return;
         }
-        if let Err(error) = write_record(&mut self.file, frame) {
-            self.end(error);
+        let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let written = PcapPacket::new(time, frame.len() as u32, frame)
+            .map_err(PcapWriteError::from)
+            .and_then(|packet| self.file.write_packet(&packet));
+        if let Err(error) = written {
+            self.end(into_io(error));
         }
     }
 
@@ -93,7 +94,7 @@ impl Recorder {
         if !self.has_ended
             && let Err(error) = self.file.flush()
         {
-            self.end(error);
+            self.end(into_io(error));
         }
         self.unreported.take().map_or(Ok(()), Err)
     }
@@ -120,25 +121,11 @@ fn cannot_write(path: &Path, source: io::Error) -> Error {
     Error::Io { what: format!("cannot write the capture {}", path.display()), source }
 }
 
-/// Writes the header of pcap-savefile(5), whose magic number tells readers the host's byte order.
-fn start(file: File) -> io::Result<BufWriter<File>> {
-    const MICROSECOND_MAGIC: u32 = 0xA1B2_C3D4;
-    const VERSION: [u16; 2] = [2, 4];
-    const ETHERNET: u32 = 1;
-
-    let mut file = BufWriter::new(file);
-    file.write_all(MICROSECOND_MAGIC.as_bytes())?;
-    file.write_all(VERSION.as_bytes())?;
-    file.write_all([0, 0, SNAP_LEN.into(), ETHERNET].as_bytes())?;
-    Ok(file)
-}
-
-fn write_record(file: &mut impl Write, frame: &[u8]) -> io::Result<()> {
-    let len = u16::try_from(frame.len()).map_err(|_| io::Error::other("a frame is too long"))?;
-    let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    let header = [time.as_secs() as u32, time.subsec_micros(), len.into(), len.into()];
-    file.write_all(header.as_bytes())?;
-    file.write_all(frame)
+fn into_io(error: PcapWriteError) -> io::Error {
+    match error {
+        PcapWriteError::Io(source) | PcapWriteError::FieldWriteFailed(_, source) => source,
+        PcapWriteError::Validation(error) => io::Error::other(error),
+    }
 }
 
 pub(crate) fn sixteen_bytes(address: IpAddr) -> [u8; 16] {
