@@ -29,9 +29,12 @@ impl Backend for Verbs {
         free_qp: fn destroy_qp(qp: Handle) -> Result<(), Error>;
         discard_qp: fn discard(qp: Handle) -> Result<(), Error>;
         next_done: fn poll(cq: Handle) -> Option<Done<Buffer>>;
+        make_grant: fn grant(scope: Scope, buffer: Buffer, access: Access) -> Result<(Handle, Remote), Refused<Buffer>>;
         revoke_region: fn revoke(region: Handle) -> Result<Buffer, Error>;
+        open_port: fn listen(service: Service, address: SocketAddr) -> Result<(Handle, SocketAddr), Error>;
         close_port: fn unlisten(listener: Handle) -> Result<(), Error>;
         next_request: fn incoming(listener: Handle) -> Option<(Handle, Terms)>;
+        dial: fn connect(qp: Handle, to: SocketAddr, dial: &Dial<'_>) -> Result<(), Error>;
         take_request: fn accept(request: Handle, qp: Handle, offer: &Offer<'_>) -> Result<(), Error>;
         refuse_request: fn reject(request: Handle, private_data: &[u8]) -> Result<(), Error>;
         progress: fn advance(qp: Handle, on_private_data: &mut dyn FnMut(&[u8])) -> Progress;
@@ -82,22 +85,6 @@ impl Backend for Verbs {
         self.cqs.get_mut(cq).ok()?.events.pop_front()
     }
 
-    fn grant(
-        &mut self,
-        scope: Scope,
-        buffer: Buffer,
-        access: Access,
-    ) -> Result<(Handle, Remote), Refused<Buffer>> {
-        let whole = (0, buffer.len());
-        match scope {
-            Scope::Domain { pd, base } => self.grant_region(pd, base, buffer, whole, access),
-            Scope::Window { qp } => self.grant_window(qp, buffer, whole, access),
-            Scope::Part { qp, pd, start, len } => {
-                self.grant_part((qp, pd), buffer, (start, len), access)
-            }
-        }
-    }
-
     fn copy_in(&mut self, region: Handle, offset: usize, bytes: &[u8]) -> Result<(), Error> {
         self.regions.get_mut(region)?.memory.store(offset, bytes)
     }
@@ -106,20 +93,8 @@ impl Backend for Verbs {
         self.regions.get(region)?.memory.load(offset, bytes)
     }
 
-    fn listen(
-        &mut self,
-        service: Service,
-        address: SocketAddr,
-    ) -> Result<(Handle, SocketAddr), Error> {
-        self.open_port(service, unmapped(address))
-    }
-
     fn private_data(&self, request: Handle) -> &[u8] {
         self.requests.get(request).map_or(&[], |request| &request.private_data)
-    }
-
-    fn connect(&mut self, qp: Handle, to: SocketAddr, dial: &Dial<'_>) -> Result<(), Error> {
-        self.dial(qp, unmapped(to), dial)
     }
 
     fn terms(&self, qp: Handle) -> Result<Terms, Error> {
@@ -127,7 +102,7 @@ impl Backend for Verbs {
     }
 
     fn find_connection(&self, peer: SocketAddr) -> Option<Handle> {
-        self.connection_to(unmapped(peer))
+        self.connection_to(peer)
     }
 }
 
@@ -137,6 +112,8 @@ impl InfiniBand for Verbs {
         make_srq: fn create_srq(pd: Handle, depth: u32) -> Result<Handle, Error>;
         post_on_srq: fn post_shared(srq: Handle, job: Job<Buffer>) -> Result<(), Refused<Job<Buffer>>>;
         free_srq: fn destroy_srq(srq: Handle, give_back: &mut dyn FnMut(u64, Buffers<Buffer>)) -> Result<(), Error>;
+        start_lookup: fn lookup(service: SocketAddr, dial: &Dial<'_>) -> Result<Handle, Error>;
+        lookup_progress: fn advance_lookup(lookup: Handle, on_private_data: &mut dyn FnMut(&[u8])) -> Progress<Destination>;
         answer_lookup: fn answer(request: Handle, qp: Handle, private_data: &[u8]) -> Result<(), Error>;
     }
 
@@ -150,26 +127,7 @@ impl InfiniBand for Verbs {
         Psn::new(RandomState::new().hash_one(()) as u32)
     }
 
-    fn lookup(&mut self, service: SocketAddr, dial: &Dial<'_>) -> Result<Handle, Error> {
-        self.start_lookup(unmapped(service), dial)
-    }
-
-    fn advance_lookup(
-        &mut self,
-        lookup: Handle,
-        on_private_data: &mut dyn FnMut(&[u8]),
-    ) -> Progress<Destination> {
-        self.lookup_progress(lookup, on_private_data)
-            .unwrap_or_else(|error| Progress::Down(CloseReason::Error(error)))
-    }
-
     fn cancel_lookup(&mut self, lookup: Handle) -> Result<(), Error> {
         self.end_lookup(lookup).map(drop)
     }
-}
-
-/// An IPv4 address that is written as an IPv6 one is IPv4.
-fn unmapped(mut address: SocketAddr) -> SocketAddr {
-    address.set_ip(address.ip().to_canonical());
-    address
 }

@@ -8,7 +8,7 @@ use std::sync::atomic::{Ordering, fence};
 
 use keyway::Error;
 
-use super::sys::Pages;
+use super::sys::{Mr, Pages, Pd, ffi};
 
 /// Small buffers share an arena of this size, and so one registration.
 const ARENA: usize = 128 << 10;
@@ -65,9 +65,19 @@ impl Memory {
         &self.arena
     }
 
-    /// Its offset in the arena, and its length.
-    pub(super) fn extent(&self) -> (usize, usize) {
-        (self.offset, self.len)
+    pub(super) fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Registers `len` bytes from `start` alone. Their addresses count from `base` at its first byte.
+    pub(super) fn register(
+        &self,
+        pd: &Arc<Pd>,
+        (start, len): (usize, usize),
+        base: u64,
+        access: ffi::ibv_access_flags,
+    ) -> Result<Mr, Error> {
+        Mr::new(pd, &self.arena.0, (self.offset + start, len), base + start as u64, access)
     }
 
     pub(super) fn address(&self) -> u64 {

@@ -22,8 +22,11 @@ use super::sys::{CmEvent, CmId, Handshake, ffi, is};
 use super::{Owner, Verbs, devices};
 
 /// The kernel tells nothing of a request whose sender gives up. It only refuses to accept it.
-const ABANDONED: CloseReason =
-    CloseReason::Rejected { reason: RejectReason::TIMEOUT, depths: None };
+const ABANDONED: CloseReason = rejected(RejectReason::TIMEOUT);
+
+pub(super) const fn rejected(reason: RejectReason) -> CloseReason {
+    CloseReason::Rejected { reason, depths: None }
+}
 
 impl Connection {
     /// The depths in `terms`, if any, are the most that the peer allows and wants.
@@ -56,6 +59,12 @@ fn least(one: Depths, other: Depths) -> Depths {
             .local_responder_resources
             .min(other.local_responder_resources),
     }
+}
+
+/// An IPv4 address that is written as an IPv6 one is IPv4.
+pub(super) fn unmapped(mut address: SocketAddr) -> SocketAddr {
+    address.set_ip(address.ip().to_canonical());
+    address
 }
 
 /// How long the kernel may take to find the peer's link address.
@@ -113,7 +122,7 @@ impl Verbs {
         to: SocketAddr,
         dial: &Dial<'_>,
     ) -> Result<(), Error> {
-        let pair = self.unconnected(qp)?;
+        let (pair, to) = (self.unconnected(qp)?, unmapped(to));
         Limit::PrivateData.check(dial.offer.private_data.len(), self.port.limits.connect_data)?;
         if let (Some(wanted), Some(link)) = (dial.mtu, self.port.limits.mtu) {
             Limit::Mtu.check(wanted.bytes(), link.bytes())?;
@@ -212,10 +221,7 @@ impl Verbs {
             // siw opens the TCP connection within this call.
             RDMA_CM_EVENT_ROUTE_RESOLVED => match id.connect(&connection.handshake) {
                 Err(error) if is(error, Errno::CONNREFUSED) => {
-                    return Err(CloseReason::Rejected {
-                        reason: RejectReason::NO_LISTENER,
-                        depths: None,
-                    });
+                    return Err(rejected(RejectReason::NO_LISTENER));
                 }
                 result => result,
             },
@@ -248,7 +254,7 @@ impl Verbs {
             RDMA_CM_EVENT_REJECTED => {
                 let reason = reject_reason(&quirks, &event);
                 connection.reply = Some(event.private_data);
-                return Err(CloseReason::Rejected { reason, depths: None });
+                return Err(rejected(reason));
             }
             _ => return failure_of(&event).map_or(Ok(()), Err),
         };
@@ -358,7 +364,7 @@ impl Verbs {
     pub(super) fn connection_to(&self, peer: SocketAddr) -> Option<Handle> {
         let fits = |Connection { progress, terms, .. }: &Connection| {
             let port_fits = peer.port() == 0 || peer.port() == terms.peer.port();
-            *progress == Progress::Up(()) && peer.ip() == terms.peer.ip() && port_fits
+            *progress == Progress::Up(()) && unmapped(peer).ip() == terms.peer.ip() && port_fits
         };
         self.qps
             .iter()

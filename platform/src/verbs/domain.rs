@@ -27,7 +27,7 @@ pub(super) struct Domain {
     pub(super) pd: Arc<sys::Pd>,
     pub(super) rights: Ledger,
     /// Never a right for peers: their keys come from grants.
-    access: ffi::ibv_access_flags,
+    pub(super) access: ffi::ibv_access_flags,
     /// By the arena's address.
     registrations: Mutex<Registrations>,
     paths: Mutex<Paths>,
@@ -56,18 +56,6 @@ impl Domain {
         let mr = Arc::new(mr);
         lock(&self.registrations).insert(address, (Arc::downgrade(arena), mr.clone()));
         Ok(mr)
-    }
-
-    /// A registration like an arena's, of only `len` bytes of `memory` from `start`.
-    pub(super) fn register(
-        &self,
-        memory: &Memory,
-        start: usize,
-        len: usize,
-    ) -> Result<sys::Mr, Error> {
-        let range = (memory.extent().0 + start, len);
-        let address = memory.address() + start as u64;
-        sys::Mr::new(&self.pd, &memory.arena().0, range, address, self.access)
     }
 
     /// Frees the arenas in which no buffer is left.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use keyway::backend::{Handle, Service};
+use keyway::backend::{Handle, Scope, Service};
 use keyway::{Access, Error, Refused, Remote, Rkey};
 
 use super::buffer::Memory;
@@ -18,94 +18,37 @@ use super::{Buffer, Verbs};
 /// How long `revoke` gives the device to finish binding a window that nothing holds up.
 const BIND_PATIENCE: Duration = Duration::from_secs(1);
 
-impl Verbs {
-    /// Grants `len` bytes from `start` to the peer of `qp`, which is alone in `pd`.
-    pub(super) fn grant_part(
-        &mut self,
-        (qp, pd): (Handle, Handle),
-        buffer: Buffer,
-        (start, len): (usize, usize),
-        access: Access,
-    ) -> Result<(Handle, Remote), Refused<Buffer>> {
-        if start.checked_add(len).is_none_or(|end| end > buffer.len()) {
-            return Err(Refused { why: Error::OutOfBounds, back: buffer });
-        }
-        // A window is cheaper than a registration, unless it needs one of its own.
-        if self.port.capabilities.windows && self.port.quirks.checks_window_bounds {
-            self.grant_window(qp, buffer, (start, len), access)
-        } else {
-            self.grant_region(pd, None, buffer, (start, len), access)
-        }
-    }
+/// A key that has been made to a buffer.
+struct Keyed {
+    domain: Arc<Domain>,
+    key: Key,
+    remote: Remote,
+    /// What the key leads to instead, if the buffer does not suit the chosen base.
+    copy: Option<Buffer>,
+    /// The request that binds it, if it is a window's.
+    bind: Option<Ticket>,
+}
 
-    pub(super) fn grant_region(
+impl Verbs {
+    pub(super) fn make_grant(
         &mut self,
-        pd: Handle,
-        base: Option<u64>,
+        scope: Scope,
         buffer: Buffer,
-        (start, len): (usize, usize),
         access: Access,
     ) -> Result<(Handle, Remote), Refused<Buffer>> {
-        let real = buffer.memory().address();
-        let address = base.unwrap_or(real);
-        let register = || {
-            let domain = self.domains.get(pd)?.clone();
-            let Some(last) = (buffer.len() as u64).checked_sub(1) else {
-                return Ok((domain, Key::None, Rkey(0), None));
-            };
-            address.checked_add(last).ok_or(Error::OutOfBounds)?;
-            if address != real && !self.port.capabilities.grant_at {
-                return Err(Error::Unsupported("the device cannot give a region another address"));
-            }
-            let _rights = domain.rights.admit_region(access)?;
-            // A device translates whole pages, so both addresses need the same offset in one.
-            let page = rustix::param::page_size() as u64;
-            let mut copy = None;
-            if address % page != real % page {
-                let room = Buffer::alone((address % page) as usize, buffer.len())?;
-                copy.insert(room).copy_from_slice(&buffer);
-            }
-            let memory = copy.as_ref().unwrap_or(&buffer).memory();
-            let flags = self.port.mr_flags(access);
-            let extent = (memory.extent().0 + start, len);
-            let first = address + start as u64;
-            let mr = sys::Mr::new(&domain.pd, &memory.arena().0, extent, first, flags)?;
-            let rkey = Rkey(mr.rkey);
-            let is_local = address == real && len == buffer.len();
-            Ok((domain, Key::Own { mr, is_local, _rights }, rkey, copy))
-        };
-        let (domain, key, rkey, copy) = match register() {
-            Ok(registered) => registered,
+        let Keyed { domain, key, remote, copy, bind } = match self.key(scope, &buffer, access) {
+            Ok(keyed) => keyed,
             Err(why) => return Err(Refused { why, back: buffer }),
         };
         let (memory, original) = match copy {
             Some(copy) => (copy.into_memory(), Some(buffer)),
             None => (buffer.into_memory(), None),
         };
-        let remote = Remote { address, rkey };
-        Ok((
-            self.regions.insert(Region { key, domain, remote, memory, original, users: 0 }),
-            remote,
-        ))
-    }
-
-    pub(super) fn grant_window(
-        &mut self,
-        qp: Handle,
-        buffer: Buffer,
-        part: (usize, usize),
-        access: Access,
-    ) -> Result<(Handle, Remote), Refused<Buffer>> {
-        let (domain, window, bind) = match self.bind(qp, buffer.memory(), part, access) {
-            Ok(bound) => bound,
-            Err(why) => return Err(Refused { why, back: buffer }),
-        };
-        let memory = buffer.into_memory();
-        let remote = Remote { address: memory.address(), rkey: Rkey(window.rkey) };
-        let key = Key::Window { qp, window };
-        let region = Region { key, domain, remote, memory, original: None, users: 0 };
-        let handle = self.regions.insert(region);
-        if let (Some(ticket), Ok(pair)) = (bind, self.qps.get_mut(qp)) {
+        let handle =
+            self.regions.insert(Region { key, domain, remote, memory, original, users: 0 });
+        if let (Some(ticket), Scope::Window { qp } | Scope::Part { qp, .. }) = (bind, scope)
+            && let Ok(pair) = self.qps.get_mut(qp)
+        {
             let purpose = Purpose::Bind(handle);
             self.regions.count_use(&purpose, 1);
             pair.sends.posted.push_back(Posted { ticket, purpose });
@@ -115,6 +58,59 @@ impl Verbs {
         Ok((handle, remote))
     }
 
+    fn key(&mut self, scope: Scope, buffer: &Buffer, access: Access) -> Result<Keyed, Error> {
+        let (memory, whole) = (buffer.memory(), (0, buffer.len()));
+        // A window is cheaper than a registration, unless it needs one of its own.
+        let is_cheap = self.port.capabilities.windows && self.port.quirks.checks_window_bounds;
+        match scope {
+            Scope::Domain { pd, base } => self.register(pd, base, buffer, whole, access),
+            Scope::Window { qp } => self.bind(qp, memory, whole, access),
+            Scope::Part { start, len, .. } if start.saturating_add(len) > buffer.len() => {
+                Err(Error::OutOfBounds)
+            }
+            Scope::Part { qp, start, len, .. } if is_cheap => {
+                self.bind(qp, memory, (start, len), access)
+            }
+            // Its queue pair is alone in the domain.
+            Scope::Part { pd, start, len, .. } => {
+                self.register(pd, None, buffer, (start, len), access)
+            }
+        }
+    }
+
+    fn register(
+        &self,
+        pd: Handle,
+        base: Option<u64>,
+        buffer: &Buffer,
+        part: (usize, usize),
+        access: Access,
+    ) -> Result<Keyed, Error> {
+        let (domain, real) = (self.domains.get(pd)?.clone(), buffer.memory().address());
+        let address = base.unwrap_or(real);
+        let Some(last) = (buffer.len() as u64).checked_sub(1) else {
+            let remote = Remote { address, rkey: Rkey(0) };
+            return Ok(Keyed { domain, key: Key::None, remote, copy: None, bind: None });
+        };
+        address.checked_add(last).ok_or(Error::OutOfBounds)?;
+        if address != real && !self.port.capabilities.grant_at {
+            return Err(Error::Unsupported("the device cannot give a region another address"));
+        }
+        let _rights = domain.rights.admit_region(access)?;
+        // A device translates whole pages, so both addresses need the same offset in one.
+        let page = rustix::param::page_size() as u64;
+        let mut copy = None;
+        if address % page != real % page {
+            let room = Buffer::alone((address % page) as usize, buffer.len())?;
+            copy.insert(room).copy_from_slice(buffer);
+        }
+        let memory = copy.as_ref().unwrap_or(buffer).memory();
+        let mr = memory.register(&domain.pd, part, address, self.port.mr_flags(access))?;
+        let remote = Remote { address, rkey: Rkey(mr.rkey) };
+        let is_local = address == real && part.1 == buffer.len();
+        Ok(Keyed { domain, key: Key::Own { mr, is_local, _rights }, remote, copy, bind: None })
+    }
+
     /// Makes a window, and posts the request to bind it unless the queue pair has failed.
     fn bind(
         &mut self,
@@ -122,7 +118,7 @@ impl Verbs {
         memory: &Memory,
         (start, len): (usize, usize),
         access: Access,
-    ) -> Result<(Arc<Domain>, sys::Mw, Option<Ticket>), Error> {
+    ) -> Result<Keyed, Error> {
         self.reap_qp(qp);
         let pair = self.qps.get_mut(qp)?;
         if pair.spec.service != Service::Rc || !pair.takes_sends() {
@@ -134,14 +130,23 @@ impl Verbs {
         }
         pair.domain.rights.check_window(access, pair.settings.access)?;
         self.window_key = self.window_key.wrapping_add(1);
+        let (domain, address) = (pair.domain.clone(), memory.address());
         let mr = match self.port.quirks.checks_window_bounds {
-            true => pair.domain.registration(memory)?,
+            true => domain.registration(memory)?,
             // The rest of the arena would be within the peer's reach.
-            false => Arc::new(pair.domain.register(memory, start, len)?),
+            false => Arc::new(memory.register(&domain.pd, (start, len), address, domain.access)?),
         };
-        let window = sys::Mw::new(mr, (memory.address() + start as u64, len), self.window_key)?;
+        let window = sys::Mw::new(mr, (address + start as u64, len), self.window_key)?;
+        let remote = Remote { address, rkey: Rkey(window.rkey) };
+        let keyed = |window, bind| Keyed {
+            domain,
+            key: Key::Window { qp, window },
+            remote,
+            copy: None,
+            bind,
+        };
         if pair.state == State::Failed {
-            return Ok((pair.domain.clone(), window, None));
+            return Ok(keyed(window, None));
         }
         let mut ticket = pair.sends.ticket(&mut self.serial, false)?;
         ticket.signalled = true;
@@ -155,7 +160,7 @@ impl Verbs {
         if pair.holds_sends() || ticket.after.is_some() {
             // SAFETY: as below.
             unsafe { pair.held.push(request, Pieces::new(), ticket.after) };
-            return Ok((pair.domain.clone(), window, Some(ticket)));
+            return Ok(keyed(window, Some(ticket)));
         }
         // SAFETY: the queue pair is RC. The window and its registration exist, and the caller
         // keeps them and the memory in a region until the window has been freed.
@@ -164,7 +169,7 @@ impl Verbs {
                 pair.sends.free.push(ticket.place);
                 Err(error)
             }
-            _ => Ok((pair.domain.clone(), window, Some(ticket))),
+            _ => Ok(keyed(window, Some(ticket))),
         }
     }
 

@@ -7,7 +7,7 @@ use ffi::ibv_qp_state::{IBV_QPS_RTR, IBV_QPS_RTS};
 use keyway::backend::{Handle, Service};
 use keyway::{Error, Limit, QKey, Terms};
 
-use super::connection::note_terms;
+use super::connection::{note_terms, unmapped};
 use super::state::State;
 use super::sys::{CmEvent, CmId, Handshake, ffi};
 use super::{Owner, Verbs};
@@ -35,12 +35,12 @@ impl Verbs {
     pub(super) fn open_port(
         &mut self,
         service: Service,
-        mut address: SocketAddr,
+        address: SocketAddr,
     ) -> Result<(Handle, SocketAddr), Error> {
         if service != Service::Rc {
             self.port.require_infiniband()?;
         }
-        let mut bound = address;
+        let [mut address, mut bound] = [unmapped(address); 2];
         if let Some(own) = self.port.address {
             let any = address.ip().is_unspecified() && address.is_ipv4() == own.is_ipv4();
             if !any && address.ip() != own {

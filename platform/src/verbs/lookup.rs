@@ -8,7 +8,7 @@ use keyway::backend::{Handle, Progress, Service};
 use keyway::wire::cm::SidrStatus;
 use keyway::{CloseReason, Destination, Dial, Error, Limit, QKey, Qpn};
 
-use super::connection::{failure_of, patience};
+use super::connection::{failure_of, patience, rejected, unmapped};
 use super::sys::{CmEvent, CmId, Handshake, ffi};
 use super::{Owner, Verbs};
 
@@ -44,7 +44,7 @@ impl Lookup {
             }
             (RDMA_CM_EVENT_UNREACHABLE, Some(reason)) => {
                 self.reply = Some(event.private_data);
-                Err(CloseReason::Rejected { reason, depths: None })
+                Err(rejected(reason))
             }
             _ => failure_of(&event).map_or(Ok(()), Err),
         }
@@ -59,6 +59,7 @@ impl Verbs {
     ) -> Result<Handle, Error> {
         self.port.require_infiniband()?;
         Limit::PrivateData.check(dial.offer.private_data.len(), QUESTION_DATA)?;
+        let service = unmapped(service);
         let id = self.seek(Service::Ud, service, dial)?;
         let mut destination = Destination::new(service.ip(), Qpn::new(0), QKey(0));
         destination.marking = dial.marking;
@@ -90,13 +91,15 @@ impl Verbs {
         &mut self,
         handle: Handle,
         on_private_data: &mut dyn FnMut(&[u8]),
-    ) -> Result<Progress<Destination>, Error> {
-        if self.lookups.get(handle)?.progress == Progress::Wait {
-            return Ok(Progress::Wait);
+    ) -> Progress<Destination> {
+        if self.lookups.get(handle).is_ok_and(|lookup| lookup.progress == Progress::Wait) {
+            return Progress::Wait;
         }
-        let lookup = self.end_lookup(handle)?;
-        lookup.reply.inspect(|reply| on_private_data(reply));
-        Ok(lookup.progress)
+        let ended = self.end_lookup(handle).map(|lookup| {
+            lookup.reply.inspect(|reply| on_private_data(reply));
+            lookup.progress
+        });
+        ended.unwrap_or_else(|error| Progress::Down(CloseReason::Error(error)))
     }
 
     pub(super) fn end_lookup(&mut self, handle: Handle) -> Result<Lookup, Error> {

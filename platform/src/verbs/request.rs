@@ -51,7 +51,7 @@ impl Translator<'_> {
         if writes && (is_inline || job.payload.parts().iter().any(is_constant)) {
             return Err(Error::Unsupported("constant and inline data cannot be written"));
         }
-        ticket.len = job.payload.measure(|region| Ok(self.region(region)?.memory.extent().1))?;
+        ticket.len = job.payload.measure(|region| Ok(self.region(region)?.memory.len()))?;
         Limit::MessageLength.check(ticket.len, self.port.limits.message_len)?;
         if matches!(job.op, Op::Read { .. }) && self.port.read_pieces() < MAX_PIECES {
             ticket.sink = Sink::new(self.port, self.domain, &self.runs(job)?, ticket.len)?;

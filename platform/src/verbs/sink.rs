@@ -37,8 +37,8 @@ impl Sink {
             let remote = if port.iwarp { Access::WRITE } else { Access::NONE };
             let addr = memory.address() + start as u64;
             // Even a READ of no bytes names a sink, and no registration is empty.
-            let range = (memory.extent().0 + start, len.max(1) as usize);
-            let mr = Mr::new(&domain.pd, &memory.arena().0, range, addr, port.mr_flags(remote))?;
+            let part = (start, len.max(1) as usize);
+            let mr = memory.register(&domain.pd, part, memory.address(), port.mr_flags(remote))?;
             let piece = ffi::ibv_sge { addr, length: len, lkey: mr.lkey };
             Ok::<_, Error>(Self { mr, bounce: None, piece })
         };

@@ -82,9 +82,16 @@ impl Context {
         path.to_string_lossy().into_owned().into()
     }
 
-    /// Takes the result of destroying an object. On a removed device that fails, but is done.
-    pub(super) fn check_destroyed(&self, status: i32, what: &'static str) -> Result<(), Error> {
-        if self.disassociated.load(Ordering::Relaxed) { Ok(()) } else { check(status, what) }
+    /// Destroys `object`, unless that has been done. On a removed device it fails, but is done.
+    pub(super) fn destroy<T>(
+        &self,
+        object: &mut Option<Raw<T>>,
+        what: &'static str,
+        destroy: impl FnOnce(*mut T) -> i32,
+    ) -> Result<(), Error> {
+        let status = object.as_ref().map_or(0, |raw| destroy(raw.get()));
+        let is_removed = self.disassociated.load(Ordering::Relaxed);
+        if is_removed { Ok(()) } else { check(status, what) }.map(|()| *object = None)
     }
 
     pub(crate) fn is_iwarp(&self) -> bool {

@@ -116,12 +116,9 @@ impl Mr {
 
     /// Once this succeeds, neither key reaches the memory.
     pub(crate) fn deregister(&mut self) -> Result<(), Error> {
-        let Some(raw) = &self.raw else { return Ok(()) };
         // SAFETY: it is registered, and is forgotten once freed.
-        let status = unsafe { ffi::ibv_dereg_mr(raw.get()) };
-        self.holds.0.context.check_destroyed(status, "the device would not let go of memory")?;
-        self.raw = None;
-        Ok(())
+        let free = |raw| unsafe { ffi::ibv_dereg_mr(raw) };
+        self.holds.0.context.destroy(&mut self.raw, "the device would not let go of memory", free)
     }
 }
 
@@ -160,12 +157,9 @@ impl Mw {
 
     /// Once this succeeds, the key reaches nothing.
     pub(crate) fn free(&mut self) -> Result<(), Error> {
-        let Some(raw) = &self.raw else { return Ok(()) };
         // SAFETY: it exists, and is forgotten once freed.
-        let status = unsafe { ffi::ibv_dealloc_mw(raw.get()) };
-        self.mr.holds.0.context.check_destroyed(status, "the device would not free a window")?;
-        self.raw = None;
-        Ok(())
+        let free = |raw| unsafe { ffi::ibv_dealloc_mw(raw) };
+        self.mr.holds.0.context.destroy(&mut self.raw, "the device would not free a window", free)
     }
 }
 

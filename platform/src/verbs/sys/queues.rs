@@ -148,12 +148,9 @@ impl Srq {
 
     /// Once this succeeds, the device fills none of its receives.
     pub(crate) fn destroy(&mut self) -> Result<(), Error> {
-        let Some(raw) = &self.raw else { return Ok(()) };
         // SAFETY: its queue pairs held it, and it is forgotten once freed.
-        let status = unsafe { ffi::ibv_destroy_srq(raw.get()) };
-        self.pd.context.check_destroyed(status, "the device would not free a queue")?;
-        self.raw = None;
-        Ok(())
+        let free = |raw| unsafe { ffi::ibv_destroy_srq(raw) };
+        self.pd.context.destroy(&mut self.raw, "the device would not free a queue", free)
     }
 }
 
@@ -251,11 +248,8 @@ impl Qp {
     ) -> Result<(), (usize, Error)> {
         let qp = self.get().map_err(|error| (0, error))?;
         // SAFETY: `post_chain` passes pointers to the requests, for which the caller vouches.
-        post_chain(
-            requests,
-            |wr| &mut wr.next,
-            |wr, bad| unsafe { ffi::ibv_post_send(qp, wr, bad) },
-        )
+        let post = |wr, bad| unsafe { ffi::ibv_post_send(qp, wr, bad) };
+        post_chain(requests, |wr| &mut wr.next, post)
     }
 
     /// # Safety
@@ -266,21 +260,15 @@ impl Qp {
     ) -> Result<(), (usize, Error)> {
         let qp = self.get().map_err(|error| (0, error))?;
         // SAFETY: `post_chain` passes pointers to the requests, for which the caller vouches.
-        post_chain(
-            requests,
-            |wr| &mut wr.next,
-            |wr, bad| unsafe { ffi::ibv_post_recv(qp, wr, bad) },
-        )
+        let post = |wr, bad| unsafe { ffi::ibv_post_recv(qp, wr, bad) };
+        post_chain(requests, |wr| &mut wr.next, post)
     }
 
     /// Once this succeeds, the device touches none of its requests' memory.
     pub(crate) fn destroy(&mut self) -> Result<(), Error> {
-        let Some(raw) = &self.raw else { return Ok(()) };
         // SAFETY: each of its events was acknowledged when read, and it is forgotten once freed.
-        let status = unsafe { ffi::ibv_destroy_qp(raw.get()) };
-        self.pd.context.check_destroyed(status, "the device would not free a queue pair")?;
-        self.raw = None;
-        Ok(())
+        let free = |raw| unsafe { ffi::ibv_destroy_qp(raw) };
+        self.pd.context.destroy(&mut self.raw, "the device would not free a queue pair", free)
     }
 
     fn get(&self) -> Result<*mut ffi::ibv_qp, Error> {
@@ -300,7 +288,7 @@ impl Drop for Qp {
 fn post_chain<R>(
     requests: &mut [R],
     next: impl Fn(&mut R) -> &mut *mut R,
-    post: impl FnOnce(*mut R, &mut *mut R) -> i32,
+    post: impl FnOnce(*mut R, *mut *mut R) -> i32,
 ) -> Result<(), (usize, Error)> {
     let (first, count) = (requests.as_mut_ptr(), requests.len());
     for index in 0..count {
