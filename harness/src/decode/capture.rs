@@ -19,6 +19,7 @@ const NANOS_PER_SECOND: i128 = 1_000_000_000;
 const GZIP_MAGIC: [u8; 2] = [0x1F, 0x8B];
 const OBSOLETE_PACKET_BLOCK: u32 = 2;
 
+#[derive(Clone, Copy)]
 pub(super) struct Frame<'a> {
     /// From 1, as Wireshark counts.
     pub(super) number: u64,
@@ -59,13 +60,8 @@ impl<'r> Capture<'r> {
             input = Box::new(MultiGzDecoder::new(Cursor::new(magic).chain(input)));
             magic = read_magic(&mut input)?;
         }
-        let parser = Parser {
-            layout: Layout::recognize(&magic).map_err(Error::NotACapture)?,
-            interfaces: Vec::new(),
-            frames: 0,
-            first_nanos: None,
-            last_nanos: 0,
-        };
+        let layout = Layout::recognize(&magic).map_err(Error::NotACapture)?;
+        let parser = Parser { layout, ..Parser::default() };
         Ok(Self { input, buffer: magic, used: 0, drained: false, parser })
     }
 
@@ -117,10 +113,14 @@ fn read_magic(input: &mut impl Read) -> Result<Vec<u8>, Error> {
     Ok(magic)
 }
 
+#[derive(Default)]
 enum Layout {
+    #[default]
     PcapHeader,
     Pcap(PcapHeader),
-    PcapNg { big_endian: bool },
+    PcapNg {
+        big_endian: bool,
+    },
 }
 
 impl Layout {
@@ -166,6 +166,7 @@ struct Interface {
     offset_seconds: i64,
 }
 
+#[derive(Default)]
 struct Parser {
     layout: Layout,
     /// Those of the current section.

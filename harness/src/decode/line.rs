@@ -7,7 +7,6 @@ use std::time::Duration;
 use keyway::{Psn, Qpn, Rkey};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
-use super::capture::Frame;
 use super::network::Ip;
 use super::words;
 
@@ -63,28 +62,22 @@ impl Line {
         self.notes.push(words.to_string());
     }
 
-    pub(super) fn print(
-        mut self,
-        frame: &Frame,
-        ip: &Ip,
-        format: Format,
-        output: &mut impl Write,
-    ) -> io::Result<()> {
+    pub(super) fn print(mut self, ip: &Ip, format: Format, to: &mut impl Write) -> io::Result<()> {
         if let Some((id, priority)) = ip.vlan {
             self.put("vlan", id);
             self.put("priority", priority);
         }
         self.flag("ecn_ce", ip.congestion_experienced);
         match format {
-            Format::Text => self.print_text(frame, ip, output)?,
-            Format::Json => self.print_json(frame, ip, output)?,
+            Format::Text => self.print_text(ip, to)?,
+            Format::Json => self.print_json(ip, to)?,
         }
-        writeln!(output)
+        writeln!(to)
     }
 
-    fn print_text(&self, frame: &Frame, ip: &Ip, output: &mut impl Write) -> io::Result<()> {
-        let decimals = if frame.fine_stamp { 9 } else { 6 };
-        write!(output, "{:5} {:10.decimals$} ", frame.number, frame.seconds)?;
+    fn print_text(&self, ip: &Ip, output: &mut impl Write) -> io::Result<()> {
+        let decimals = if ip.frame.fine_stamp { 9 } else { 6 };
+        write!(output, "{:5} {:10.decimals$} ", ip.frame.number, ip.frame.seconds)?;
         write!(output, "{} > {}  {:23}", ip.source, ip.destination, self.name)?;
         for (key, value) in &self.fields {
             match value {
@@ -95,16 +88,11 @@ impl Line {
         self.notes.iter().try_for_each(|note| write!(output, " [{note}]"))
     }
 
-    fn print_json(
-        &self,
-        frame: &Frame,
-        ip: &Ip,
-        output: &mut impl Write,
-    ) -> serde_json::Result<()> {
+    fn print_json(&self, ip: &Ip, output: &mut impl Write) -> serde_json::Result<()> {
         let mut serializer = serde_json::Serializer::new(output);
         let mut object = serializer.serialize_map(None)?;
-        object.serialize_entry("frame", &frame.number)?;
-        object.serialize_entry("time", &frame.seconds)?;
+        object.serialize_entry("frame", &ip.frame.number)?;
+        object.serialize_entry("time", &ip.frame.seconds)?;
         object.serialize_entry("source", &ip.source)?;
         object.serialize_entry("destination", &ip.destination)?;
         object.serialize_entry("protocol", self.protocol)?;

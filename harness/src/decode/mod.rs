@@ -47,7 +47,7 @@ pub fn explain(
     let mut decoder = Decoder::default();
     let cut_short = loop {
         match capture.step() {
-            Ok(Step::Frame(frame)) => decoder.frame(&frame, format, &mut output),
+            Ok(Step::Frame(frame)) => decoder.frame(frame, format, &mut output),
             Ok(Step::Other) => Ok(()),
             // The next read may wait for live traffic.
             Ok(Step::Drained) => output.flush(),
@@ -80,13 +80,12 @@ struct Decoder {
 }
 
 impl Decoder {
-    fn frame(&mut self, frame: &Frame, format: Format, output: &mut impl Write) -> io::Result<()> {
+    fn frame(&mut self, frame: Frame, format: Format, output: &mut impl Write) -> io::Result<()> {
         match network::parse(frame) {
             Ok(Some(ip)) => {
-                let roce = self.roce.decode(frame.number, &ip);
-                for line in roce.into_iter().chain(self.iwarp.decode(frame.number, &ip)) {
+                for line in self.roce.decode(&ip).into_iter().chain(self.iwarp.decode(&ip)) {
                     self.found_rdma = true;
-                    line.print(frame, &ip, format, output)?;
+                    line.print(&ip, format, output)?;
                 }
             }
             Ok(None) => {}

@@ -3,8 +3,7 @@
 use std::net::IpAddr;
 
 use etherparse::{
-    EtherType, Ipv6ExtensionSlice, LaxIpPayloadSlice, LaxIpv4Slice, LaxIpv6Slice, LaxLinkExtSlice,
-    LaxNetSlice, LaxSlicedPacket,
+    EtherType, Ipv6ExtensionSlice, LaxIpPayloadSlice, LaxLinkExtSlice, LaxNetSlice, LaxSlicedPacket,
 };
 
 use super::capture::Frame;
@@ -18,6 +17,7 @@ const LINUX_COOKED_V2: u16 = 276;
 
 /// An IP packet, or the first fragment of one.
 pub(super) struct Ip<'a> {
+    pub(super) frame: Frame<'a>,
     pub(super) source: IpAddr,
     pub(super) destination: IpAddr,
     /// Zero for IPv6.
@@ -43,7 +43,7 @@ pub(super) struct Vantage {
 
 pub(super) struct UnknownLink;
 
-pub(super) fn parse<'a>(frame: &Frame<'a>) -> Result<Option<Ip<'a>>, UnknownLink> {
+pub(super) fn parse<'a>(frame: Frame<'a>) -> Result<Option<Ip<'a>>, UnknownLink> {
     let mut vantage = Vantage { interface: frame.interface, ..Vantage::default() };
     let cooked = |ether_type, payload| {
         LaxSlicedPacket::from_ether_type(EtherType(u16::from_be_bytes(ether_type)), payload)
@@ -74,41 +74,37 @@ pub(super) fn parse<'a>(frame: &Frame<'a>) -> Result<Option<Ip<'a>>, UnknownLink
         LaxLinkExtSlice::Macsec(_) => None,
     });
     Ok(match &packet.net {
-        Some(LaxNetSlice::Ipv4(ip)) => ipv4(ip, vlan, vantage),
-        Some(LaxNetSlice::Ipv6(ip)) => ipv6(ip, vlan, vantage),
+        Some(LaxNetSlice::Ipv4(ip)) if ip.header().fragments_offset().value() == 0 => Some(Ip {
+            frame,
+            source: ip.header().source_addr().into(),
+            destination: ip.header().destination_addr().into(),
+            id: ip.header().identification(),
+            dont_fragment: ip.header().dont_fragment(),
+            congestion_experienced: ip.header().ecn().value() == 3,
+            extended: !ip.header().options().is_empty() || !ip.extensions().is_empty(),
+            payload: ip.payload().clone(),
+            vlan,
+            vantage,
+        }),
+        Some(LaxNetSlice::Ipv6(ip)) if !ip.extensions().clone().into_iter().any(is_later) => {
+            Some(Ip {
+                frame,
+                source: ip.header().source_addr().into(),
+                destination: ip.header().destination_addr().into(),
+                id: 0,
+                dont_fragment: true,
+                congestion_experienced: ip.header().traffic_class() & 3 == 3,
+                extended: !ip.extensions().is_empty(),
+                payload: ip.payload().clone(),
+                vlan,
+                vantage,
+            })
+        }
         _ => None,
     })
 }
 
-fn ipv4<'a>(ip: &LaxIpv4Slice<'a>, vlan: Option<(u16, u8)>, vantage: Vantage) -> Option<Ip<'a>> {
-    let header = ip.header();
-    (header.fragments_offset().value() == 0).then(|| Ip {
-        source: header.source_addr().into(),
-        destination: header.destination_addr().into(),
-        id: header.identification(),
-        dont_fragment: header.dont_fragment(),
-        congestion_experienced: header.ecn().value() == 3,
-        extended: !header.options().is_empty() || !ip.extensions().is_empty(),
-        payload: ip.payload().clone(),
-        vlan,
-        vantage,
-    })
-}
-
-fn ipv6<'a>(ip: &LaxIpv6Slice<'a>, vlan: Option<(u16, u8)>, vantage: Vantage) -> Option<Ip<'a>> {
-    let header = ip.header();
-    let later_fragment = ip.extensions().clone().into_iter().any(|extension| {
-        matches!(extension, Ipv6ExtensionSlice::Fragment(part) if part.fragment_offset().value() != 0)
-    });
-    (!later_fragment).then(|| Ip {
-        source: header.source_addr().into(),
-        destination: header.destination_addr().into(),
-        id: 0,
-        dont_fragment: true,
-        congestion_experienced: header.traffic_class() & 3 == 3,
-        extended: !ip.extensions().is_empty(),
-        payload: ip.payload().clone(),
-        vlan,
-        vantage,
-    })
+/// Whether it marks a fragment that is not the first.
+fn is_later(header: Ipv6ExtensionSlice) -> bool {
+    matches!(header, Ipv6ExtensionSlice::Fragment(part) if part.fragment_offset().value() != 0)
 }

@@ -29,15 +29,18 @@ enum Stage {
     Starting(Box<StartupReader>),
     /// The initiator's FPDUs cannot be read until the Reply says how.
     Requested(Startup),
-    Open {
-        reader: Reader,
-        has_crc: bool,
-        immediates: ImmediateReader,
-        /// The payload so far, if this FPDU starts a SEND: as much as an LNet message can have.
-        sent: Vec<u8>,
-    },
+    Open(Fpdus),
     /// Nothing more can be made of it.
     Over,
+}
+
+/// A direction whose start-up is over.
+struct Fpdus {
+    reader: Reader,
+    has_crc: bool,
+    immediates: ImmediateReader,
+    /// The payload so far, if this FPDU starts a SEND: as much as an LNet message can have.
+    sent: Vec<u8>,
 }
 
 struct Direction {
@@ -71,7 +74,7 @@ pub(super) struct Decoder {
 
 impl Decoder {
     /// A line for each start-up frame and each FPDU that `ip` completes.
-    pub(super) fn decode(&mut self, frame: u64, ip: &Ip) -> Vec<Line> {
+    pub(super) fn decode(&mut self, ip: &Ip) -> Vec<Line> {
         let tcp = (ip.payload.ip_number == IpNumber::TCP)
             .then(|| TcpSlice::from_slice(ip.payload.payload));
         let Some(Ok(tcp)) = tcp else { return Vec::new() };
@@ -82,7 +85,7 @@ impl Decoder {
         let Some(connection) = self.connections.get_mut(&[[from, to], [to, from]][side]) else {
             return Vec::new();
         };
-        connection.last_frame = frame;
+        connection.last_frame = ip.frame.number;
         let direction = &mut connection.directions[side];
         if matches!(direction.stage, Stage::Over) {
             return Vec::new();
@@ -90,7 +93,7 @@ impl Decoder {
 
         let mut lines = Vec::new();
         let read = match direction.bytes.add(tcp.sequence_number(), tcp.payload(), &mut self.held) {
-            Ok(bytes) => connection.read(side, &bytes, frame, &mut self.totals, &mut lines),
+            Ok(bytes) => connection.read(side, &bytes, &mut self.totals, &mut lines),
             Err(reassembly::Gap) => Err("the capture lacks some of its bytes"),
         };
         let is_snapped =
@@ -99,7 +102,7 @@ impl Decoder {
             let direction = &mut connection.directions[side];
             self.held -= std::mem::replace(&mut direction.bytes, Reassembly::new(0)).held;
             direction.stage = Stage::Over;
-            self.totals.abandoned.add(frame);
+            self.totals.abandoned.add(ip.frame.number);
             lines.push(describe::fault("TCP", format!("this direction is read no further: {why}")));
         }
         for line in &mut lines {
@@ -169,7 +172,6 @@ impl Connection {
         &mut self,
         side: usize,
         mut bytes: &[u8],
-        frame: u64,
         totals: &mut Totals,
         lines: &mut Vec<Line>,
     ) -> Result<(), &'static str> {
@@ -183,22 +185,16 @@ impl Connection {
                     lines.push(describe::startup(role, &startup, private_data));
                     self.start(role, startup)?;
                 }
-                Stage::Open { reader, has_crc, immediates, sent } => {
-                    match reader.next(&mut bytes) {
-                        Some(Part::Payload { bytes, .. }) if starts_a_send(reader) => {
-                            sent.extend(bytes.iter().take(MESSAGE_SIZE - sent.len()));
-                        }
-                        Some(Part::End(verdict)) => {
-                            let mut line =
-                                totals.fpdu(reader, immediates, *has_crc, verdict, frame);
-                            let is_whole = reader.segment().is_ok_and(|segment| segment.last);
-                            lnet::describe(&std::mem::take(sent), is_whole, &mut line);
-                            lines.push(line);
-                            verdict.map_err(|_| "its lengths cannot be trusted after that FPDU")?;
-                        }
-                        _ => {}
+                Stage::Open(open) => match open.reader.next(&mut bytes) {
+                    Some(Part::Payload { bytes, .. }) if starts_a_send(&open.reader) => {
+                        open.sent.extend(bytes.iter().take(MESSAGE_SIZE - open.sent.len()));
                     }
-                }
+                    Some(Part::End(verdict)) => {
+                        lines.push(totals.fpdu(open, verdict, self.last_frame));
+                        verdict.map_err(|_| "its lengths cannot be trusted after that FPDU")?;
+                    }
+                    _ => {}
+                },
                 Stage::Requested(_) | Stage::Over => return Err("it speaks before the Reply"),
             }
         }
@@ -212,11 +208,10 @@ impl Connection {
             (Role::Responder, &Stage::Requested(request)) => {
                 let has_crc = request.crc || frame.crc;
                 let crc = has_crc.then_some(keyway_platform::crc32c as _);
-                let open = |markers| Stage::Open {
-                    reader: Reader::new(Framing { crc, markers }),
-                    has_crc,
-                    immediates: ImmediateReader::default(),
-                    sent: Vec::new(),
+                let open = |markers| {
+                    let (immediates, sent) = Default::default();
+                    let reader = Reader::new(Framing { crc, markers });
+                    Stage::Open(Fpdus { reader, has_crc, immediates, sent })
                 };
                 (initiator.stage, responder.stage) = (open(frame.markers), open(request.markers));
             }
@@ -231,28 +226,23 @@ fn starts_a_send(reader: &Reader) -> bool {
 }
 
 impl Totals {
-    fn fpdu(
-        &mut self,
-        reader: &Reader,
-        immediates: &mut ImmediateReader,
-        has_crc: bool,
-        verdict: Result<(), Cause>,
-        frame: u64,
-    ) -> Line {
-        let mut line = describe::segment(reader, immediates);
+    fn fpdu(&mut self, open: &mut Fpdus, verdict: Result<(), Cause>, frame: u64) -> Line {
+        let mut line = describe::segment(&open.reader, &mut open.immediates);
         if line.name == "Terminate" {
             self.terminates.add(frame);
         }
         if verdict == Err(Cause::MARKER) {
             line.note("a marker disagrees with the lengths");
         }
-        let (word, count) = match (has_crc, verdict) {
+        let (word, count) = match (open.has_crc, verdict) {
             (false, _) => ("unused", &mut self.unused),
             (true, Err(Cause::CRC)) => ("bad", &mut self.bad),
             (true, _) => ("ok", &mut self.ok),
         };
         *count += 1;
         line.put("crc", word);
+        let is_whole = open.reader.segment().is_ok_and(|segment| segment.last);
+        lnet::describe(&std::mem::take(&mut open.sent), is_whole, &mut line);
         line
     }
 }

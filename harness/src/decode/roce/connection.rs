@@ -46,7 +46,7 @@ impl Connection {
         }
         let [first, second] = &mut self.flows;
         let (flow, opposite) = if side == 0 { (first, second) } else { (second, first) };
-        flow.packet(seen, self.mtu, opposite, line);
+        flow.packet(&Seen { mtu: self.mtu, ..*seen }, opposite, line);
     }
 
     fn end(&self, side: usize) -> String {

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
+use keyway::Qpn;
 use keyway::wire::roce::{Aeth, Header, Nak, Operation, Position, Service, Syndrome};
 use keyway::wire::tid::Message;
-use keyway::{Mtu, Qpn};
 
 use super::sequence::{Arrival, Requests, Responses};
 use super::{Seen, transport};
@@ -47,13 +47,7 @@ pub(super) struct Flow {
 
 impl Flow {
     /// `opposite` is the flow in the other direction.
-    pub(super) fn packet(
-        &mut self,
-        seen: &Seen,
-        mtu: Option<Mtu>,
-        opposite: &mut Self,
-        line: &mut Line,
-    ) {
+    pub(super) fn packet(&mut self, seen: &Seen, opposite: &mut Self, line: &mut Line) {
         self.packets += 1;
         self.bytes += seen.bytes.unwrap_or(0) as u64;
         if seen.damaged {
@@ -67,10 +61,10 @@ impl Flow {
                 (Service::Tid, _) => self.tid(seen, opposite),
                 (_, Operation::Ack(aeth)) => self.acknowledgement(seen.frame, aeth),
                 (_, operation) if operation.is_response() => {
-                    let asked = opposite.requests.may_be_answered_by(header.psn, mtu);
+                    let asked = opposite.requests.may_be_answered_by(header.psn, seen.mtu);
                     self.response(seen.frame, &header, asked, line);
                 }
-                _ => self.request(seen.frame, &header, mtu, opposite, line),
+                _ => self.request(seen, &header, opposite, line),
             }
         }
         if seen.obscure {
@@ -92,29 +86,22 @@ impl Flow {
         }
     }
 
-    fn request(
-        &mut self,
-        frame: u64,
-        header: &Header,
-        mtu: Option<Mtu>,
-        opposite: &mut Self,
-        line: &mut Line,
-    ) {
+    fn request(&mut self, seen: &Seen, header: &Header, opposite: &mut Self, line: &mut Line) {
         let read = if let Operation::Read(reth) = header.operation { Some(reth) } else { None };
-        let arrival = self.requests.arrive(header.psn, read, mtu);
+        let arrival = self.requests.arrive(header.psn, read, seen.mtu);
         match arrival {
             Arrival::AfterGap(Some(missing)) if !self.requests_hidden => {
-                self.request_gaps.add(frame);
+                self.request_gaps.add(seen.frame);
                 self.missing_psns += u64::from(missing);
                 line.flag("gap", true);
                 line.note(format_args!("{} missing before this", counted(missing.into(), "PSN")));
             }
             Arrival::Again => {
-                self.resent_requests.add(frame);
+                self.resent_requests.add(seen.frame);
                 line.flag("resend", true);
             }
             Arrival::Afresh => {
-                self.restarts.add(frame);
+                self.restarts.add(seen.frame);
                 line.note("the PSNs start afresh");
             }
             _ => {}

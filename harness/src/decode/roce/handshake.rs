@@ -1,10 +1,9 @@
 //! The CM's part in a connection's story.
 
-use std::net::IpAddr;
-
 use keyway::wire::cm::{Message, RejectReason};
 
 use super::cm;
+use crate::decode::network::Ip;
 use crate::decode::words::{Tally, duration};
 
 /// The messages of a connection, each of which is told once however often it is sent.
@@ -36,19 +35,13 @@ pub(super) struct Handshake {
 
 impl Handshake {
     /// Takes in a message, and tells whether it is a resend.
-    pub(super) fn record(
-        &mut self,
-        frame: u64,
-        side: usize,
-        sender: IpAddr,
-        message: Message,
-    ) -> bool {
+    pub(super) fn record(&mut self, side: usize, ip: &Ip, message: Message) -> bool {
         let Some((kind, deed)) = tell(message) else { return false };
         if let Some(event) = self.events.iter_mut().find(|e| (e.kind, e.side) == (kind, side)) {
-            event.resends.add(frame);
+            event.resends.add(ip.frame.number);
             return true;
         }
-        let sentence = format!("Frame {frame}: {sender} {deed}");
+        let sentence = format!("Frame {}: {} {deed}", ip.frame.number, ip.source);
         self.events.push(Event { kind, side, sentence, resends: Tally::default() });
         false
     }

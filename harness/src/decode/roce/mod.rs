@@ -18,7 +18,7 @@ use keyway::wire::cm::Message;
 use keyway::wire::roce::{Bth, Header, ICRC_LEN, Operation, Packet, Service};
 use keyway::wire::tid::Message::{ReadResponse, WriteData};
 use keyway::wire::{self, Malformed};
-use keyway::{QKey, Qpn};
+use keyway::{Mtu, QKey, Qpn};
 use zerocopy::FromBytes;
 
 use super::line::Line;
@@ -42,10 +42,13 @@ pub(super) struct Decoder {
 #[derive(Clone, Copy)]
 struct Seen {
     frame: u64,
+    destination: Qpn,
     header: Option<Header>,
     tid: Option<wire::tid::Message>,
     /// The payload's length on the wire, if that is known.
     bytes: Option<usize>,
+    /// The path MTU, which its connection fills in.
+    mtu: Option<Mtu>,
     damaged: bool,
     /// Whether the capture hides how many PSNs the datagram took.
     obscure: bool,
@@ -53,11 +56,11 @@ struct Seen {
 
 impl Decoder {
     /// A line for each RoCE packet in `ip`.
-    pub(super) fn decode(&mut self, frame: u64, ip: &Ip) -> Vec<Line> {
-        datagram::split(ip).iter().map(|piece| self.packet(frame, ip, piece)).collect()
+    pub(super) fn decode(&mut self, ip: &Ip) -> Vec<Line> {
+        datagram::split(ip).iter().map(|piece| self.packet(ip, piece)).collect()
     }
 
-    fn packet(&mut self, frame: u64, ip: &Ip, piece: &Piece) -> Line {
+    fn packet(&mut self, ip: &Ip, piece: &Piece) -> Line {
         let mut line = Line::new("roce", piece.bytes.first().copied(), "RoCE");
         let bth = Bth::ref_from_prefix(piece.bytes).ok().map(|(bth, _)| bth);
         let packet = parse(piece, &mut line);
@@ -95,14 +98,14 @@ impl Decoder {
         } else if !management {
             let header = packet.map(|packet| packet.header);
             let obscure = piece.hides_others || (header.is_none() && piece.is_cut());
-            let seen = Seen { frame, header, tid, bytes, damaged, obscure };
-            let connection =
-                self.table.packet(ip, Qpn::new(bth.destination.get()), &seen, &mut line);
+            let (frame, destination) = (ip.frame.number, Qpn::new(bth.destination.get()));
+            let seen = Seen { frame, destination, header, tid, bytes, mtu: None, damaged, obscure };
+            let connection = self.table.packet(ip, &seen, &mut line);
             if let Some(packet) = packet.filter(|_| connection.carries_rds) {
                 rds::describe_send(&packet, bytes, &mut line);
             }
         } else if let Some(message) = message.filter(|_| !damaged) {
-            self.table.message(frame, ip, message, &mut line);
+            self.table.message(ip, message, &mut line);
         }
         line
     }

@@ -58,23 +58,17 @@ impl Table {
         })
     }
 
-    pub(super) fn packet(
-        &mut self,
-        ip: &Ip,
-        qpn: Qpn,
-        seen: &Seen,
-        line: &mut Line,
-    ) -> &Connection {
+    pub(super) fn packet(&mut self, ip: &Ip, seen: &Seen, line: &mut Line) -> &Connection {
         let route = [ip.source, ip.destination];
         let header = seen.header.filter(|_| !seen.damaged);
         let service = header.map(|header| header.service).filter(|&s| s != Service::Congestion);
         let service = service.map(|s| if s == Service::Tid { Service::Rc } else { s });
-        let known = self.by_qpn.get(&(route, qpn)).copied().filter(|place| {
+        let known = self.by_qpn.get(&(route, seen.destination)).copied().filter(|place| {
             self.connections[place.index].service.zip(service).is_none_or(|(old, new)| old == new)
         });
         let mut place = known.unwrap_or_else(|| {
-            let place = self.open(seen.frame, route);
-            self.bind(place, qpn);
+            let place = self.open(ip);
+            self.bind(place, seen.destination);
             place
         });
         if let Some(response) = header.filter(|header| header.operation.is_response()) {
@@ -86,19 +80,19 @@ impl Table {
         connection
     }
 
-    pub(super) fn message(&mut self, frame: u64, ip: &Ip, message: Message, line: &mut Line) {
-        let Some(place) = self.sender_of(frame, [ip.source, ip.destination], message) else {
+    pub(super) fn message(&mut self, ip: &Ip, message: Message, line: &mut Line) {
+        let Some(place) = self.sender_of(ip, message) else {
             return;
         };
         let connection = &mut self.connections[place.index];
-        connection.last_frame = frame;
+        connection.last_frame = ip.frame.number;
         if let Message::Req(req) = message {
             connection.carries_rds = rds::is_asked_for(req, ip.source);
         }
         if connection.carries_rds {
             rds::describe_handshake(message, ip.source, line);
         }
-        if connection.handshake.record(frame, place.side, ip.source, message) {
+        if connection.handshake.record(place.side, ip, message) {
             return line.flag("resend", true);
         }
         match message {
@@ -116,7 +110,8 @@ impl Table {
         }
     }
 
-    fn sender_of(&mut self, frame: u64, route: Route, message: Message) -> Option<Place> {
+    fn sender_of(&mut self, ip: &Ip, message: Message) -> Option<Place> {
+        let route = [ip.source, ip.destination];
         // Zero stands for an ID that is not known yet.
         let id = |id: u32| (id != 0).then_some(CmId::Connection(id));
         let both = |ids: &Ids| (id(ids.local.get()), id(ids.remote.get()));
@@ -146,14 +141,14 @@ impl Table {
             Message::Rtu(_) => Some(known?),
             _ => known,
         };
-        let place = known.unwrap_or_else(|| self.open(frame, route));
+        let place = known.unwrap_or_else(|| self.open(ip));
         self.by_id.extend(local.map(|key| (key, place)));
         self.by_id.extend(remote.map(|key| (key, place.opposite())));
         Some(place)
     }
 
-    fn open(&mut self, frame: u64, route: Route) -> Place {
-        self.connections.push(Connection::new(frame, route));
+    fn open(&mut self, ip: &Ip) -> Place {
+        self.connections.push(Connection::new(ip.frame.number, [ip.source, ip.destination]));
         Place { index: self.connections.len() - 1, side: 0 }
     }
 
