@@ -59,24 +59,21 @@ pub(crate) fn run(options: &Options, args: &Args) -> Result<()> {
         Usage("-d needs --backend verbs".into())
     );
     let mut tally = Tally { options, passed: 0, not_run: 0, failed: 0 };
-    let engine = |_| Ok(Profile::ENGINE);
+    let engine = &|_| Ok(Profile::ENGINE);
     match options.backend {
         BackendName::Roce => {
-            let open = |own| super::tid::apply(options, EngineHost::new(UdpLink::bind(own)?)?);
-            Player { suite: Suite::whole().only(&args.filter), profile: &engine, open: &open }
-                .play(args, &mut tally)
+            let open = &|own| super::tid::apply(options, EngineHost::new(UdpLink::bind(own)?)?);
+            Player { suite: Suite::whole(), profile: engine, open }.play(args, &mut tally)
         }
         BackendName::Iwarp => {
             let (config, capacity) = (options.iwarp.config(), Default::default());
-            let open = |own| Ok(IwarpHost::with_config(own, config, &capacity)?);
-            Player { suite: Suite::portable().only(&args.filter), profile: &engine, open: &open }
-                .play(args, &mut tally)
+            let open = &|own| Ok(IwarpHost::with_config(own, config, &capacity)?);
+            Player { suite: Suite::portable(), profile: engine, open }.play(args, &mut tally)
         }
         BackendName::Verbs => {
             let profile = &|own| verbs::profile(options, own);
             let open = &|own| verbs::open(options, own);
-            Player { suite: Suite::whole().only(&args.filter), profile, open }
-                .play(args, &mut tally)
+            Player { suite: Suite::whole(), profile, open }.play(args, &mut tally)
         }
     }?;
     let Tally { passed, not_run, failed, .. } = tally;
@@ -127,7 +124,8 @@ struct Player<'a, H: Host> {
 }
 
 impl<H: Host> Player<'_, H> {
-    fn play(&self, args: &Args, tally: &mut Tally<'_>) -> Result<()> {
+    fn play(mut self, args: &Args, tally: &mut Tally<'_>) -> Result<()> {
+        self.suite = self.suite.only(&args.filter);
         let Some(address) = args.address.filter(|_| args.server || args.client) else {
             return self.play_both(introduce(tally.options, args)?, tally);
         };
@@ -159,24 +157,16 @@ impl<H: Host> Player<'_, H> {
         drop(listener);
 
         let (sender, verdicts) = mpsc::channel();
+        let [open_server, open_client] = [server, client].map(|own| move || (self.open)(own));
         std::thread::scope(|scope| {
             let serving = scope.spawn(|| {
                 let report = move |_, verdict| Ok(sender.send(verdict)?);
-                self.suite.run(
-                    (Role::Server, &profiles[0]),
-                    to_client,
-                    || (self.open)(server),
-                    report,
-                )
+                self.suite.run((Role::Server, &profiles[0]), to_client, open_server, report)
             });
             let report =
                 |case, verdict| tally.report(case, Verdict::merge(verdict, verdicts.recv()?));
-            let called = self.suite.run(
-                (Role::Client, &profiles[1]),
-                to_server,
-                || (self.open)(client),
-                report,
-            );
+            let called =
+                self.suite.run((Role::Client, &profiles[1]), to_server, open_client, report);
             // A half that ends early takes the other with it, and either may have been the first.
             match (called, serving.join().map_err(|_| anyhow!("the server's half panicked"))?) {
                 (Err(client), Err(server)) => {

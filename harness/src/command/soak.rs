@@ -76,7 +76,16 @@ pub(crate) fn run(options: &Options, args: &Args) -> Result<()> {
     })?;
     bar.finish_and_clear();
 
-    totals.iter().try_for_each(|(&scenario, total)| report(options, scenario, total))?;
+    for (scenario, Total { passed, failed, counts }) in totals {
+        let mut text = format!("{scenario}: {passed} passed, {failed} failed");
+        let mut json =
+            json!({ "scenario": scenario.to_string(), "passed": passed, "failed": failed });
+        for count in scenario.exercises() {
+            text += &format!(", {} {count}", counts[count]);
+            json[count.to_string()] = counts[count].into();
+        }
+        options.report(text, json)?;
+    }
     match failures.iter().min() {
         Some(seed) => bail!(
             "{} of {seeds} seeds failed; replay the first with `keyway sim soak --seed {seed}`",
@@ -84,18 +93,4 @@ pub(crate) fn run(options: &Options, args: &Args) -> Result<()> {
         ),
         None => Ok(()),
     }
-}
-
-fn report(
-    options: &Options,
-    scenario: Scenario,
-    Total { passed, failed, counts }: &Total,
-) -> Result<()> {
-    let mut text = format!("{scenario}: {passed} passed, {failed} failed");
-    let mut json = json!({ "scenario": scenario.to_string(), "passed": passed, "failed": failed });
-    for count in scenario.exercises() {
-        text += &format!(", {} {count}", counts[count]);
-        json[count.to_string()] = counts[count].into();
-    }
-    options.report(text, json)
 }

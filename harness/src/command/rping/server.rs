@@ -22,13 +22,16 @@ use crate::command::{Options, interrupt, output};
 
 pub(super) const MAX_CLIENTS: u32 = 256;
 
+#[derive(Clone, Copy)]
 pub(super) struct Server<'a> {
     pub(super) options: &'a Options,
     pub(super) args: &'a Args,
 }
 
-/// The clients that are being served.
-struct Clients<H: Device> {
+/// A server at work, and the clients that it serves.
+struct Serving<'a, H: Device> {
+    server: Server<'a>,
+    endpoint: &'a mut Endpoint<H>,
     pending: Vec<(Conn<Pending>, SocketAddr)>,
     sessions: HashMap<QpId, Session<H>>,
     /// Completions that overtook the end of their handshake.
@@ -40,126 +43,110 @@ impl Program for Server<'_> {
     fn run<H: Device>(self, endpoint: &mut Endpoint<H>) -> Result<()> {
         let listener = endpoint.listen(self.args.server_address())?;
         output::log(format_args!("listening on {}", listener.address()));
-        let mut clients = Clients {
-            pending: Vec::new(),
-            sessions: HashMap::new(),
-            early: Vec::new(),
-            admitted: 0,
-        };
-        let result = interrupt::as_the_end(self.serve(endpoint, &listener, &mut clients));
-        for (conn, _) in clients.pending {
-            endpoint.nic().discard(conn).map_err(Refused::give_up)?;
+        let (pending, sessions, early) = Default::default();
+        let mut serving = Serving { server: self, endpoint, pending, sessions, early, admitted: 0 };
+        let result = interrupt::as_the_end(serving.serve(&listener));
+        for (conn, _) in serving.pending {
+            serving.endpoint.nic().discard(conn).map_err(Refused::give_up)?;
         }
         if result.is_ok() {
-            clients.sessions.values().for_each(|it| self.report(it.peer, it.pings));
+            serving.sessions.values().for_each(|it| self.report(it.peer, it.pings));
         }
-        endpoint.hang_up(clients.sessions.into_values().map(|session| session.conn), result)
+        serving.endpoint.hang_up(serving.sessions.into_values().map(|it| it.conn), result)
     }
 }
 
-impl Server<'_> {
-    fn serve<H: Device>(
-        &self,
-        endpoint: &mut Endpoint<H>,
-        listener: &Listener,
-        clients: &mut Clients<H>,
-    ) -> Result<()> {
+impl<H: Device> Serving<'_, H> {
+    fn serve(&mut self, listener: &Listener) -> Result<()> {
         loop {
-            while let Some(request) = endpoint.nic().incoming(listener) {
-                self.admit(endpoint, request, clients)?;
+            while let Some(request) = self.endpoint.nic().incoming(listener) {
+                self.admit(request)?;
             }
-            for (conn, peer) in std::mem::take(&mut clients.pending) {
-                self.advance(endpoint, conn, peer, clients)?;
+            for (conn, peer) in std::mem::take(&mut self.pending) {
+                self.advance(conn, peer)?;
             }
-            self.deliver(endpoint, clients);
+            self.deliver();
 
-            let ended = clients.sessions.extract_if(|_, session| session.has_ended());
+            let ended = self.sessions.extract_if(|_, session| session.has_ended());
             for (_, Session { conn, peer, pings, status, .. }) in ended.collect::<Vec<_>>() {
                 let status =
                     status.or_else(|error| if is_goodbye(&error) { Ok(()) } else { Err(error) });
                 let status = status.with_context(|| format!("{peer}, after {pings} pings"));
-                let status = status.map(|()| self.report(peer, pings));
-                if !self.args.persistent {
-                    return endpoint.hang_up([conn], status);
+                let status = status.map(|()| self.server.report(peer, pings));
+                if !self.server.args.persistent {
+                    return self.endpoint.hang_up([conn], status);
                 }
-                endpoint.nic().discard(conn).map_err(Refused::give_up)?;
-                self.tolerate(status)?;
+                self.endpoint.nic().discard(conn).map_err(Refused::give_up)?;
+                self.server.tolerate(status)?;
             }
-            endpoint.wait()?;
+            self.endpoint.wait()?;
         }
     }
 
-    fn admit<H: Device>(
-        &self,
-        endpoint: &mut Endpoint<H>,
-        request: Request,
-        clients: &mut Clients<H>,
-    ) -> Result<()> {
-        if clients.admitted > 0 && !self.args.persistent {
-            return endpoint.reject(request, "it serves one client; start it with -P");
+    fn admit(&mut self, request: Request) -> Result<()> {
+        if self.admitted > 0 && !self.server.args.persistent {
+            return self.endpoint.reject(request, "it serves one client; start it with -P");
         }
-        let Ok(qp) = endpoint.open(Access::NONE, QUEUE_DEPTH) else {
-            return endpoint.reject(request, "it has too many clients; try again later");
+        let Ok(qp) = self.endpoint.open(Access::NONE, QUEUE_DEPTH) else {
+            return self.endpoint.reject(request, "it has too many clients; try again later");
         };
         let peer = request.terms().peer;
-        endpoint.post_receives(&qp, 1, Descriptor::LEN, 0)?;
-        match endpoint.nic().accept(request, qp, &OFFER) {
-            Ok(conn) => clients.pending.push((conn, peer)),
+        self.endpoint.post_receives(&qp, 1, Descriptor::LEN, 0)?;
+        match self.endpoint.nic().accept(request, qp, &OFFER) {
+            Ok(conn) => self.pending.push((conn, peer)),
             Err(Refused { why, back: (request, qp) }) => {
-                endpoint.nic().discard(qp).map_err(Refused::give_up)?;
-                return endpoint.reject(request, &why.to_string());
+                self.endpoint.nic().discard(qp).map_err(Refused::give_up)?;
+                return self.endpoint.reject(request, &why.to_string());
             }
         }
-        clients.admitted += 1;
+        self.admitted += 1;
         Ok(())
     }
 
-    fn advance<H: Device>(
-        &self,
-        endpoint: &mut Endpoint<H>,
-        conn: Conn<Pending>,
-        peer: SocketAddr,
-        clients: &mut Clients<H>,
-    ) -> Result<()> {
-        match endpoint.nic().advance(conn) {
-            Step::Wait(conn) => clients.pending.push((conn, peer)),
+    fn advance(&mut self, conn: Conn<Pending>, peer: SocketAddr) -> Result<()> {
+        match self.endpoint.nic().advance(conn) {
+            Step::Wait(conn) => self.pending.push((conn, peer)),
             Step::Up(conn) => {
-                let text = Some(endpoint.host.alloc(MAX_SIZE)?);
+                let text = Some(self.endpoint.host.alloc(MAX_SIZE)?);
                 let (heard, status) = (Instant::now(), Ok(()));
                 let session = Session { conn, peer, text, text_len: None, pings: 0, heard, status };
-                clients.sessions.insert(session.conn.id(), session);
+                self.sessions.insert(session.conn.id(), session);
             }
             Step::Down(conn) => {
                 let reason = conn.reason();
-                endpoint.nic().discard(conn).map_err(Refused::give_up)?;
-                self.tolerate(Err(reason).with_context(|| format!("cannot accept {peer}")))?;
+                self.endpoint.nic().discard(conn).map_err(Refused::give_up)?;
+                self.server
+                    .tolerate(Err(reason).with_context(|| format!("cannot accept {peer}")))?;
             }
         }
         Ok(())
     }
 
     /// Hands each completion and event to its session.
-    fn deliver<H: Device>(&self, endpoint: &mut Endpoint<H>, clients: &mut Clients<H>) {
-        let mut early = std::mem::take(&mut clients.early).into_iter();
-        while let Some(done) = early.next().or_else(|| endpoint.host.nic().poll(&endpoint.cq)) {
-            match clients.sessions.get_mut(&done.qp) {
+    fn deliver(&mut self) {
+        let Self { server, endpoint, pending, sessions, early, .. } = self;
+        let mut earlier = std::mem::take(early).into_iter();
+        while let Some(done) = earlier.next().or_else(|| endpoint.host.nic().poll(&endpoint.cq)) {
+            match sessions.get_mut(&done.qp) {
                 Some(session) if session.status.is_ok() => {
-                    session.status = session.take(self, endpoint, done);
+                    session.status = session.take(server, endpoint, done);
                 }
-                None if clients.pending.iter().any(|(conn, _)| conn.id() == done.qp) => {
-                    clients.early.push(done);
+                None if pending.iter().any(|(conn, _)| conn.id() == done.qp) => {
+                    early.push(done);
                 }
                 _ => {}
             }
         }
         let events = std::iter::from_fn(|| endpoint.host.nic().poll_event(&endpoint.cq));
         for (qp, reason) in events.filter_map(ending) {
-            if let Some(session) = clients.sessions.get_mut(&qp).filter(|it| it.status.is_ok()) {
+            if let Some(session) = sessions.get_mut(&qp).filter(|it| it.status.is_ok()) {
                 session.status = Err(reason.into());
             }
         }
     }
+}
 
+impl Server<'_> {
     /// One client's failure does not end a persistent server.
     fn tolerate(&self, status: Result<()>) -> Result<()> {
         match status {

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use keyway::lnet::{
     Address, Bulk, Call, Capacity, Config, Done, Errno, Event, Failure, Lnet, MAX_IMMEDIATE,
-    MESSAGE_SIZE, Nid, PORT, Peer, Put, Reason, Step, Tables,
+    MESSAGE_SIZE, PORT, Peer, Put, Reason, Step, Tables,
 };
 use keyway::state::{Pending, Up};
 use keyway::{Error, Instant, Refused};
@@ -205,9 +205,14 @@ impl LnetApps {
     fn identify<F: Fabric>(
         &mut self,
         world: &World<F>,
-        (address, size, is_put): (Address, usize, bool),
-        (from, host): (Nid, usize),
+        host: usize,
+        request: &Event<Audited>,
     ) -> usize {
+        let (address, size, from, is_put) = match request {
+            Event::Put(put) => (put.address(), put.size(), put.peer(), true),
+            Event::Get(get) => (get.address(), get.size(), get.peer(), false),
+            other => panic!("{other:?} was not asked for"),
+        };
         if world.plan.is_hostile {
             let (hosts, lent) = ([host; 2], [None, None]);
             self.transfers.push(Transfer {
@@ -326,17 +331,10 @@ impl LnetApps {
                 );
             }
             Event::Done(done) => self.complete(world, &done),
-            Event::Put(ref put) => {
-                let number =
-                    self.identify(world, (put.address(), put.size(), true), (put.peer(), host));
-                self.nodes[host].asked.push((number, event));
+            request => {
+                let number = self.identify(world, host, &request);
+                self.nodes[host].asked.push((number, request));
             }
-            Event::Get(ref get) => {
-                let number =
-                    self.identify(world, (get.address(), get.size(), false), (get.peer(), host));
-                self.nodes[host].asked.push((number, event));
-            }
-            other => panic!("{other:?} was not asked for"),
         }
     }
 }

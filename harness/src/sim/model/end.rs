@@ -35,7 +35,7 @@ pub(crate) struct Posted {
     pub(super) outcome: Option<Outcome>,
     /// What its memory must hold then.
     pub(super) content: Vec<u8>,
-    pub(super) loans: Loans,
+    pub(crate) loans: Loans,
     pub(super) is_signalled: bool,
     /// The window that it invalidates.
     pub(super) invalidates: Option<Rkey>,
@@ -62,18 +62,9 @@ impl Posted {
         }
     }
 
-    /// Checks that `returned` is what it token.
-    pub(crate) fn reclaim<B: AuditedBackend>(
-        self,
-        nic: &mut Nic<B>,
-        returned: impl Iterator<Item = Audited>,
-    ) {
-        self.loans.reclaim(nic, returned);
-    }
-
     fn end_silently<B: AuditedBackend>(self, nic: &mut Nic<B>) {
         assert!(!self.is_signalled, "{:?} {} never completed", self.kind, self.tag);
-        self.reclaim(nic, empty());
+        self.loans.reclaim(nic, empty());
     }
 }
 
@@ -116,7 +107,7 @@ pub struct End {
     pub(super) packet: usize,
     pub(super) remote: Remote,
     exposed: Option<Grant>,
-    /// What that token when it was revoked.
+    /// What that held when it was revoked.
     left: Buf,
     pub(super) window: Option<WindowModel>,
     /// What the *peer's* exposed region holds once all that is posted here is done.
@@ -128,10 +119,10 @@ pub struct End {
     pub(super) tags: u64,
     /// The requests up to this one are known to have been carried out.
     confirmed: u64,
-    pub(super) has_trespassed: bool,
-    has_withdrawn: bool,
+    pub(crate) has_trespassed: bool,
+    pub(crate) has_withdrawn: bool,
     pub(super) sends: VecDeque<Posted>,
-    pub(super) receives: VecDeque<Posted>,
+    pub(crate) receives: VecDeque<Posted>,
     pub(super) expected: VecDeque<Message>,
 }
 
@@ -194,14 +185,6 @@ impl End {
         self.expected.len() > self.receives.len()
     }
 
-    pub(crate) const fn has_trespassed(&self) -> bool {
-        self.has_trespassed
-    }
-
-    pub(crate) const fn has_withdrawn(&self) -> bool {
-        self.has_withdrawn
-    }
-
     /// Posts a receive that only just fits its message, or else one that fits any. With no trust,
     /// it may fit none.
     pub fn post_receive<B: AuditedBackend, S: Takes<Recv>>(
@@ -217,11 +200,6 @@ impl End {
         let shape = (self.next_tag(), len + caller.choices.below(3));
         self.receives.push_back(Posted::receive(caller, shape, |nic, work| nic.post(qp, work))?);
         Ok(())
-    }
-
-    /// Makes a shared receive its own, just before that completes.
-    pub(crate) fn adopt(&mut self, receive: Posted) {
-        self.receives.push_back(receive);
     }
 
     pub(super) const fn next_tag(&mut self) -> u64 {
@@ -334,10 +312,7 @@ impl End {
     /// Checks that an end that has finished got every message that `peer` saw succeed.
     pub fn audit_messages(&self, peer: &Self) {
         let missing = self.expected.front().filter(|message| message.tag <= peer.confirmed);
-        assert!(
-            self.trust < Trust::Everything || missing.is_none(),
-            "a message succeeded, and never arrived"
-        );
+        self.check(missing.is_none(), "a message succeeded, and never arrived");
     }
 
     /// Checks the region of an end that has finished, wherever `peer` has no work in doubt.
@@ -346,9 +321,10 @@ impl End {
         for (_, range) in peer.changes.iter().filter(|(tag, _)| *tag > peer.confirmed) {
             bytes[range.clone()].copy_from_slice(&peer.model[range.clone()]);
         }
-        assert!(
-            self.trust < Trust::Everything || *bytes == *peer.model,
-            "a region has wrong bytes"
-        );
+        self.check(*bytes == *peer.model, "a region has wrong bytes");
+    }
+
+    fn check(&self, is_so: bool, complaint: &str) {
+        assert!(is_so || self.trust < Trust::Everything, "{complaint}");
     }
 }

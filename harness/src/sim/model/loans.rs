@@ -91,7 +91,7 @@ impl Loans {
         content
     }
 
-    /// Takes back what a refused request token, and says why it was refused.
+    /// Takes back what a refused request held, and says why it was refused.
     pub(crate) fn take_back<K, B: AuditedBackend>(
         self,
         nic: &mut Nic<B>,

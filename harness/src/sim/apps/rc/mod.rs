@@ -29,10 +29,9 @@ impl App {
     /// Listens afresh, which refuses the requests that it has not yet taken.
     fn listen<F: Fabric>(&mut self, world: &mut World<F>, host: usize) {
         let (nic, address) = (world.fabric.nic(host), (world.plan.addresses[host], PORT).into());
-        self.listener
-            .take()
-            .into_iter()
-            .for_each(|old| nic.unlisten(old).expect("it is this NIC's"));
+        if let Some(old) = self.listener.take() {
+            nic.unlisten(old).expect("it is this NIC's");
+        }
         self.listener = Some(nic.listen(address).expect("the port is free"));
     }
 }
@@ -81,9 +80,7 @@ impl<F: Fabric> Workload<F> for RcApps {
                 self.sides[number].end.to_post = 0;
             }
             // A multiple of four leaves the signalled requests as far apart as they were.
-            (8..14, _) if !side.end.has_trespassed() && side.end.to_post < 8 => {
-                side.end.to_post += 4
-            }
+            (8..14, _) if !side.end.has_trespassed && side.end.to_post < 8 => side.end.to_post += 4,
             _ => {}
         }
     }
@@ -96,9 +93,9 @@ impl<F: Fabric> Workload<F> for RcApps {
                 app.asked.push(request);
             }
             if !app.asked.is_empty() && !world.hesitates() {
-                take(&mut app.asked)
-                    .into_iter()
-                    .for_each(|request| self.answer(world, host, request));
+                for request in take(&mut app.asked) {
+                    self.answer(world, host, request);
+                }
             }
             // Accepting a request that has been withdrawn raises an event at once.
             self.take_completions(world, host);
@@ -140,10 +137,8 @@ impl<F: Fabric> Workload<F> for RcApps {
                 nic.destroy_srq(srq, |tag, buffers| returned.push((tag, buffers)))
                     .expect("its queue pairs are gone");
                 for (tag, buffers) in returned {
-                    receives
-                        .remove(&tag)
-                        .expect("a shared receive came back twice")
-                        .reclaim(nic, buffers);
+                    let posted = receives.remove(&tag).expect("a shared receive came back twice");
+                    posted.loans.reclaim(nic, buffers);
                 }
                 assert!(receives.is_empty(), "a shared receive never came back");
             }
@@ -154,13 +149,10 @@ impl<F: Fabric> Workload<F> for RcApps {
 impl<F: Fabric> Recovers<F> for RcApps {
     fn restart(&mut self, world: &mut World<F>, host: usize) {
         self.apps[host] = App::start(world, host);
-        for number in self
-            .live
-            .extract_if(.., |&mut number| self.sides[number].host == host)
-            .collect::<Vec<_>>()
-        {
-            self.sides[number].token = Token::Lost;
-        }
+        let (lost, live): (Vec<_>, _) =
+            self.live.iter().partition(|&&it| self.sides[it].host == host);
+        self.live = live;
+        lost.into_iter().for_each(|number: usize| self.sides[number].token = Token::Lost);
     }
 
     fn is_quiet(&self) -> bool {
@@ -175,7 +167,7 @@ impl<F: Fabric> Recovers<F> for RcApps {
         // Nothing tells an idle side that its peer has gone.
         world.is_calm = false;
         self.close_all(world, |all, number| {
-            let has_withdrawn = |number: usize| all.sides[number].end.has_withdrawn();
+            let has_withdrawn = |number: usize| all.sides[number].end.has_withdrawn;
             !all.is_whole(number)
                 || has_withdrawn(number)
                 || all.partner(number).is_some_and(has_withdrawn)
@@ -183,7 +175,7 @@ impl<F: Fabric> Recovers<F> for RcApps {
         world.is_calm = true;
         for &number in &self.live {
             let end = &mut self.sides[number].end;
-            assert!(!end.has_trespassed(), "a trespass went unnoticed");
+            assert!(!end.has_trespassed, "a trespass went unnoticed");
             assert!(end.has_received(), "a message is missing, and no error was reported");
             end.to_post += 2;
         }

@@ -17,7 +17,8 @@ impl RcApps {
             if let (Some((_, receives)), WorkKind::Recv) = (&mut self.apps[host].shared, done.kind)
             {
                 world.counts[Count::SharedReceives] += u64::from(done.result.is_ok());
-                end.adopt(receives.remove(&done.tag).expect("a shared receive came back twice"));
+                let posted = receives.remove(&done.tag).expect("a shared receive came back twice");
+                end.receives.push_back(posted);
             }
             end.complete(&mut self.apps[host].domain.caller(world), done);
         }
@@ -37,8 +38,8 @@ impl RcApps {
     /// Checks that a failure has a cause.
     pub(super) fn judge<F: Fabric>(&self, world: &mut World<F>, number: usize, failure: Failure) {
         let is_denied = |asker: Option<usize>, owner: Option<usize>| {
-            asker.is_some_and(|it| self.sides[it].end.has_trespassed())
-                || owner.is_some_and(|it| self.sides[it].end.has_withdrawn())
+            asker.is_some_and(|it| self.sides[it].end.has_trespassed)
+                || owner.is_some_and(|it| self.sides[it].end.has_withdrawn)
         };
         let (own, peer) = (Some(number), self.sides[number].peer);
         let has_cause = match failure {
@@ -74,10 +75,8 @@ impl RcApps {
                 let Some(nic) = world.fabric.roce(*host) else { return };
                 self.shared_tags += 1;
                 let (choices, audit) = (&mut world.choices, &mut world.audit);
-                let (caller, tag) = (
-                    &mut Caller { host: *host, nic, pd: &domain.pd, choices, audit },
-                    self.shared_tags,
-                );
+                let caller = &mut Caller { host: *host, nic, pd: &domain.pd, choices, audit };
+                let tag = self.shared_tags;
                 let posted = Posted::receive(caller, (tag, world.plan.longest), |nic, work| {
                     nic.post_shared(srq, work)
                 });
@@ -98,7 +97,7 @@ impl RcApps {
         let partner = self.partner(number)?;
         let [side, peer] = self.sides.get_disjoint_mut([number, partner]).ok()?;
         let (qp, end) = (side.token.ready()?, &mut side.end);
-        if end.has_trespassed() || end.queued().0 >= DEPTH || (end.to_post == 0 && !trespasses) {
+        if end.has_trespassed || end.queued().0 >= DEPTH || (end.to_post == 0 && !trespasses) {
             return None;
         }
         let domain = &self.apps[peer.host].domain;
