@@ -1,7 +1,6 @@
 //! A packet between the two nodes.
 
 use std::fmt;
-use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use educe::Educe;
@@ -23,9 +22,11 @@ pub(super) struct Content {
 }
 
 /// It is compared by the fingerprint of its content.
-#[derive(Clone)]
+#[derive(Clone, Educe)]
+#[educe(PartialEq, Eq, Hash)]
 pub(super) struct Packet {
     pub(super) key: u64,
+    #[educe(PartialEq(ignore), Hash(ignore))]
     pub(super) content: Arc<Content>,
 }
 
@@ -53,20 +54,6 @@ impl Packet {
     pub(super) fn cm_message(&self) -> Option<Message<'_>> {
         let packet = self.parse();
         (packet.header.destination == Qpn::MANAGEMENT).then(|| cm::parse(packet.payload).unwrap().1)
-    }
-}
-
-impl PartialEq for Packet {
-    fn eq(&self, other: &Self) -> bool {
-        self.key == other.key
-    }
-}
-
-impl Eq for Packet {}
-
-impl Hash for Packet {
-    fn hash<H: Hasher>(&self, hasher: &mut H) {
-        self.key.hash(hasher);
     }
 }
 

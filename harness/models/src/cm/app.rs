@@ -347,11 +347,8 @@ impl App for Connector {
             );
             let (is_ok, buffer) = (done.result.is_ok(), done.into_buffer().unwrap());
             assert!(!is_ok || *buffer == [session.record.attempt], "another connection's message");
-            *if is_send {
-                &mut session.record.has_sent
-            } else {
-                &mut session.record.has_received
-            } = is_ok;
+            let Record { has_sent, has_received, .. } = &mut session.record;
+            *if is_send { has_sent } else { has_received } = is_ok;
         }
         while let Some(event) = nic.poll_event(&self.own.cq) {
             match event {

@@ -4,6 +4,7 @@
 use educe::Educe;
 
 use super::script::{MTU, Message, REGION, Script, word};
+use crate::network::Bounds;
 use crate::node::{ADDRESSES, App, Device, boot};
 use keyway::roce::{Config, inspect};
 use keyway::state::Rts;
@@ -14,6 +15,7 @@ pub(super) const FIRST_PSN: Psn = Psn::new(0).minus(2);
 
 #[derive(Clone, Copy)]
 pub(super) struct Setup {
+    pub(super) bounds: Bounds,
     /// In packets.
     pub(super) window: u16,
     /// READs and atomics in flight.
@@ -146,7 +148,7 @@ impl App for Player {
     type View = Progress;
 
     fn start(plan: &Plan) -> (Self, Device) {
-        let Setup { window, depth, retries, rnr_retries, posts_late } = plan.setup;
+        let Setup { window, depth, retries, rnr_retries, posts_late, .. } = plan.setup;
         let mut config = Config::new(ADDRESSES[plan.side], MTU);
         config.window_packets = window;
         let mut nic = boot(config, 0);

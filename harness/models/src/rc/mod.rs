@@ -15,23 +15,18 @@ use script::Script;
 
 type Claim = Property<Network<Player>>;
 
-/// Whether `side` may fail with `failure` in this state.
-fn has_cause(
-    failure: Failure,
-    side: usize,
-    network: &Network<Player>,
-    state: &State<Player>,
-) -> bool {
-    let Plan { setup, ours, theirs, .. } = &network.plans[side];
+/// Whether the side with this plan may fail with `failure` in this state.
+fn has_cause(failure: Failure, plan: &Plan, state: &State<Player>) -> bool {
+    let Plan { side, setup, ours, theirs } = plan;
     match failure {
-        Failure::RetryExceeded if network.bounds.delay == Delay::Free => true,
+        Failure::RetryExceeded if setup.bounds.delay == Delay::Free => true,
         // A responder that has failed is silent, so it repairs no loss.
         Failure::RetryExceeded if ours.messages.contains(&Trespass) => state.faults > 0,
         // An early timeout can cost two: responses still in flight then show an old gap anew.
         Failure::RetryExceeded => state.faults + state.early_ticks > setup.retries,
         // The first RNR NAK takes no fault, and each further one takes at least one.
         Failure::RnrRetryExceeded => state.faults >= setup.rnr_retries,
-        Failure::RemoteAccess => ours.messages[state.views()[side].succeeded] == Trespass,
+        Failure::RemoteAccess => ours.messages[state.views()[*side].succeeded] == Trespass,
         Failure::AccessViolation => theirs.messages.contains(&Trespass),
         _ => false,
     }
@@ -53,12 +48,8 @@ fn safety() -> [Claim; 4] {
                     .all(|(view, plan)| view.succeeded + view.failed == plan.ours.messages.len())
         }),
         Claim::always("nothing fails while the faults are within the retries", |network, state| {
-            let is_excused = |side: usize| {
-                state.views()[side]
-                    .fault
-                    .is_none_or(|failure| has_cause(failure, side, network, state))
-            };
-            is_excused(0) && is_excused(1)
+            let mut sides = state.views().into_iter().zip(&network.plans);
+            sides.all(|(view, plan)| view.fault.is_none_or(|it| has_cause(it, plan, state)))
         }),
         Claim::always("nothing is executed after a refused request", |network, state| {
             let script = &network.plans[0].ours;
@@ -128,67 +119,52 @@ fn retries_run_out() -> Claim {
     })
 }
 
-fn check(
-    bounds: Bounds,
-    setup: Setup,
-    scripts: [&'static [Message]; 2],
-    claims: impl IntoIterator<Item = Claim>,
-) {
+fn check(setup: Setup, scripts: [&'static [Message]; 2], claims: impl IntoIterator<Item = Claim>) {
     let plans = [0, 1].map(|side| Plan {
         side,
         setup,
         ours: Script::new(scripts[side]),
         theirs: Script::new(scripts[1 - side]),
     });
-    super::check(Network::new(bounds, plans, safety().into_iter().chain(claims)));
+    super::check(Network::new(setup.bounds, plans, safety().into_iter().chain(claims)));
 }
 
 /// Just enough retries for the most faults.
 const fn enough(bounds: Bounds, window: u16, depth: u16) -> Setup {
-    Setup {
-        window,
-        depth,
-        retries: bounds.faults,
-        rnr_retries: bounds.faults + 1,
-        posts_late: false,
-    }
+    let (retries, rnr_retries) = (bounds.faults, bounds.faults + 1);
+    Setup { bounds, window, depth, retries, rnr_retries, posts_late: false }
 }
 
 #[test]
 fn every_kind_of_message_gets_through() {
-    let bounds = Bounds::new(2, Delay::Fault, Link::Prompt);
+    let setup = enough(Bounds::new(2, Delay::Fault, Link::Prompt), 4, 2);
     let script = &[Send(3), Write(2), FetchAdd, Read(2), Send(1)];
     let claims =
         [all_succeeds(), window_fills(), nak_at_the_wrap(), atomic_repeats(), read_resumes()];
-    check(bounds, enough(bounds, 4, 2), [script, &[]], claims);
+    check(setup, [script, &[]], claims);
 }
 
 #[test]
 fn reads_in_parts_and_atomics_outnumber_the_responders_memory() {
-    let bounds = Bounds::new(3, Delay::Fault, Link::Prompt);
+    let setup = enough(Bounds::new(3, Delay::Fault, Link::Prompt), 4, 2);
     let script = &[FetchAdd, FetchAdd, Read(3), Write(1)];
     let claims = [all_succeeds(), nak_at_the_wrap(), atomic_repeats(), read_resumes()];
-    check(bounds, enough(bounds, 4, 2), [script, &[]], claims);
+    check(setup, [script, &[]], claims);
 }
 
 #[test]
 fn packets_pile_up_before_the_link_runs() {
-    let bounds = Bounds::new(1, Delay::Fault, Link::Lazy);
+    let setup = enough(Bounds::new(1, Delay::Fault, Link::Lazy), 4, 2);
     let script = &[Write(2), FetchAdd, Read(2), Send(1)];
     let claims = [all_succeeds(), window_fills(), atomic_repeats(), read_resumes()];
-    check(bounds, enough(bounds, 4, 2), [script, &[]], claims);
+    check(setup, [script, &[]], claims);
 }
 
 #[test]
 fn both_sides_send_at_once() {
     let bounds = Bounds::new(2, Delay::Fault, Link::Prompt);
     let scripts: [&[_]; 2] = [&[Send(2), FetchAdd], &[Write(1), Read(2)]];
-    check(
-        bounds,
-        enough(bounds, 2, 1),
-        scripts,
-        [all_succeeds(), window_fills(), atomic_repeats()],
-    );
+    check(enough(bounds, 2, 1), scripts, [all_succeeds(), window_fills(), atomic_repeats()]);
 }
 
 #[test]
@@ -207,7 +183,7 @@ fn receives_and_requests_are_posted_late() {
     ];
     let bounds = Bounds::new(2, Delay::Fault, Link::Prompt);
     let setup = Setup { rnr_retries: bounds.faults, posts_late: true, ..enough(bounds, 3, 1) };
-    check(bounds, setup, [&[Send(2), WriteImmediate(2)], &[]], claims);
+    check(setup, [&[Send(2), WriteImmediate(2)], &[]], claims);
 }
 
 #[test]
@@ -215,7 +191,6 @@ fn packets_and_timers_come_in_any_order() {
     let bounds = Bounds::new(1, Delay::Free, Link::Prompt);
     let setup = Setup { retries: 1, ..enough(bounds, 2, 1) };
     check(
-        bounds,
         setup,
         [&[Send(2), FetchAdd], &[]],
         [all_succeeds(), retries_run_out(), atomic_repeats()],
@@ -231,6 +206,6 @@ fn a_refused_request_ends_the_connection() {
                 == [Some(Failure::RemoteAccess), Some(Failure::AccessViolation)]
         }),
     ];
-    let bounds = Bounds::new(2, Delay::Fault, Link::Lazy);
-    check(bounds, enough(bounds, 4, 1), [&[Read(2), Trespass, Send(1)], &[]], claims);
+    let setup = enough(Bounds::new(2, Delay::Fault, Link::Lazy), 4, 1);
+    check(setup, [&[Read(2), Trespass, Send(1)], &[]], claims);
 }
