@@ -81,8 +81,9 @@ pub(crate) fn roce(input: &[u8], audit: &mut Audit) {
 }
 
 pub(crate) fn tid(input: &[u8], audit: &mut Audit) {
-    let plan = plan(input, Mtu::B1024, false);
-    on_roce::<RcApps>(plan, Extra::Tid, (tamper::roce::tamper, 4096), audit);
+    let (mut plan, mut input) = plan(input, Mtu::B1024, false);
+    plan.longest <<= input.pick(&[0, 2]);
+    on_roce::<RcApps>((plan, input), Extra::Tid, (tamper::roce::tamper, 4096), audit);
 }
 
 pub(crate) fn ethernet(input: &[u8], audit: &mut Audit) {

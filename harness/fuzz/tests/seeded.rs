@@ -113,6 +113,9 @@ fn tid() {
     let depths = "Tid(3)*Ok(())
         Tid(5)*Ok(())
         Tid(6)*Ok(())
+        Write was over 16 KiB
+        Read was over 16 KiB
+        Recv was over 16 KiB
         Tid(*Err(ForeignEntry)
         Tid(*Err(OutsideEntry)
         Tid(*Err(StaleGeneration)
@@ -141,6 +144,8 @@ fn iwarp() {
         completes Recv: Ok(*by_write: true
         completes Read: Ok
         completes Atomic: Ok
+        is called with 0 bytes
+        is called with 19 bytes
         hears Closed(*TooDeep
         hears Failed(*AccessViolation
         hears Failed(*MessageTooLong
@@ -168,6 +173,10 @@ fn rds() {
 fn lnet() {
     let depths = "Done(Put*Ok(7953)
         Done(Get*Ok(7953)
+        backwards, Put ends Ok(7953)
+        backwards, Get ends Ok(7953)
+        backwards, Accept ends Ok
+        backwards, Reply ends Ok
         Done(*Refused
         Done(*Unanswered
         service: Rc*Read(*Ok(())

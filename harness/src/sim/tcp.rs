@@ -259,6 +259,15 @@ impl Internet {
         }
     }
 
+    /// Has a caller that is no host connect to `address`, if that listens, and send only `bytes`.
+    pub fn call(&mut self, address: SocketAddr, bytes: &[u8]) -> Option<SocketId> {
+        let (ends, (host, port)) =
+            (Ends { local: address, peer: address }, *self.ports.get(&address)?);
+        let id = self.open([host; 2], ends, Holder::Backlog(port), State::Scripted);
+        self.inject(id, bytes, None);
+        Some(id)
+    }
+
     /// Gives a socket that is due its turn on the wire.
     pub(super) fn serve(&mut self, id: SocketId) {
         let (now, Faults { loss, duplication, max_delay, .. }) = (self.now, self.faults);
@@ -370,11 +379,7 @@ impl HostTcp {
 
     /// A scripted peer connects to the port at `address`, and sends `bytes`.
     pub fn call(&mut self, address: SocketAddr, bytes: &[u8]) {
-        let mut internet = self.internet.borrow_mut();
-        let (ends, (host, port)) =
-            (Ends { local: address, peer: address }, internet.ports[&address]);
-        let id = internet.open([host; 2], ends, Holder::Backlog(port), State::Scripted);
-        internet.inject(id, bytes, None);
+        self.internet.borrow_mut().call(address, bytes).expect("the engine listens there");
     }
 
     /// The socket of one of the engine's streams.

@@ -25,6 +25,8 @@ pub(crate) struct Label {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Kind {
     Startup,
+    /// One more connection to the same port, whose caller says this and no more.
+    Open,
     Segment,
     /// A segment whose FPDU has this byte changed.
     Damaged(usize),
@@ -108,6 +110,12 @@ impl Wiretap for StreamTap {
         let framing = self.sockets.entry(label.socket).or_default();
         framing.inbound.markers = world.fabric.nic(*to).backend().config().markers;
         let (mut arriving, ended) = match label.kind {
+            Kind::Open => {
+                if world.fabric.internet.borrow_mut().call(label.ends.peer, bytes).is_some() {
+                    world.audit.note(format_args!("{to} is called with {} bytes", bytes.len()));
+                }
+                return world.fabric.pass_on_wakes();
+            }
             Kind::End(ended) => (Vec::new(), Some(ended)),
             Kind::Startup => (bytes.clone(), None),
             Kind::Segment | Kind::Damaged(_) => (framing.inbound.frame(bytes), None),

@@ -24,6 +24,10 @@ pub(crate) fn tamper(
 ) -> bool {
     let (Packet { to, label, bytes }, donor) = (packet, donor(past, cx));
     match (label.kind, cx.input.below(16)) {
+        (Kind::Open, _) | (Kind::Startup, 2..5) => {
+            label.kind = Kind::Open;
+            bytes.truncate(cx.input.pick(&[0, 0, 19, usize::MAX]));
+        }
         (_, 0) | (Kind::End(_), _) => label.kind = Kind::End(cx.input.pick(&ENDS)),
         (Kind::Startup, 1) => edit(bytes, 0..20, (*to, donor), cx),
         (Kind::Startup, _) => {

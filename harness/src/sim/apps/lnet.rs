@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::mem::{replace, take};
 use std::net::{IpAddr, SocketAddrV4};
 use std::num::NonZeroU64;
+use std::ops::Range;
 use std::time::Duration;
 
 use keyway::lnet::{
@@ -43,6 +44,8 @@ struct Node {
 struct Lent {
     address: *const u8,
     len: usize,
+    /// Where its bytes are, in the order of the message.
+    ranges: Vec<Range<usize>>,
     /// Whether the node has given it back, or has restarted.
     is_over: bool,
     result: Option<Result<usize, Failure>>,
@@ -72,27 +75,32 @@ fn endpoint(address: IpAddr) -> SocketAddrV4 {
 }
 
 /// A source or a sink: a whole buffer, which can be pulled, or up to eight ranges between guards.
+/// Under a hostile plan, where no bytes are expected, the ranges may run backwards.
 fn lend<F: Fabric>(
     world: &mut World<F>,
     number: usize,
     len: usize,
     is_source: bool,
 ) -> (Bulk<Audited>, Lent) {
-    let ranges = world.choices.pick(&[0, 0, 0, 1, 2, 8]);
+    let count = world.choices.pick(&[0, 0, 0, 1, 2, 8]);
     let buffer = match is_source {
-        true => world.audit.source(&salted(len, number), ranges > 0),
-        false => world.audit.sink(len, ranges > 0),
+        true => world.audit.source(&salted(len, number), count > 0),
+        false => world.audit.sink(len, count > 0),
     };
-    let lent = Lent { address: buffer.as_ptr(), len, is_over: false, result: None, right: None };
     let inside = buffer.payload_range();
     let mut cuts = vec![inside.start, inside.end];
-    cuts.extend((1..ranges).map(|_| world.choices.within(inside.start..=inside.end)));
+    cuts.extend((1..count).map(|_| world.choices.within(inside.start..=inside.end)));
     cuts.sort_unstable();
-    let bulk = match ranges {
+    let mut ranges = Vec::from_iter(cuts.windows(2).map(|it| it[0]..it[1]));
+    if world.plan.is_hostile && count > 1 && world.choices.flip() {
+        ranges.reverse();
+    }
+    let address = buffer.as_ptr();
+    let bulk = match count {
         0 => buffer.into(),
-        _ => Bulk::scattered(buffer, cuts.windows(2).map(|it| it[0]..it[1]))
-            .expect("they are inside"),
+        _ => Bulk::scattered(buffer, ranges.clone()).expect("they are inside"),
     };
+    let lent = Lent { address, len, ranges, is_over: false, result: None, right: None };
     (bulk.tag(number as u64), lent)
 }
 
@@ -287,7 +295,12 @@ impl LnetApps {
             Ok(_) => world.counts[Count::Messages] += 1,
             Err(failure) => world.reported(failure),
         }
-        let payload = done.buffer.checked();
+        if !lent.ranges.is_sorted_by_key(|range| range.start) {
+            world.audit.note(format_args!("backwards, {:?} ends {:?}", done.call, done.result));
+        }
+        done.buffer.checked();
+        let payload =
+            Vec::from_iter(lent.ranges.iter().map(|it| &done.buffer[it.clone()])).concat();
         let claimed =
             payload.get(..done.result.unwrap_or(0)).expect("more was moved than there is");
         // A sink starts out full of secrets, of which none may pass for data.

@@ -30,6 +30,9 @@ impl RcApps {
                 let closes = outcome.invalidated.is_some() || done.kind == WorkKind::Invalidate;
                 world.counts[Count::Windows] += u64::from(closes);
                 world.counts[Count::Messages] += 1;
+                if outcome.len > 16 << 10 {
+                    world.audit.note(format_args!("that {:?} was over 16 KiB", done.kind));
+                }
             }
             Err(failure) => self.judge(world, number, failure),
         }
