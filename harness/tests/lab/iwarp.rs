@@ -29,9 +29,7 @@ fn tshark(lab: &Lab, name: &str, arguments: &str) -> String {
 
 /// Returns what was recorded.
 fn keyway_serves(lab: &Lab, address: &str, options: &str, size: u16) -> Vec<Value> {
-    let mut server =
-        lab.host().spawn(&format!("'{KEYWAY}' rping -s -a {address} {RECORD} {options}"));
-    server.wait_for_line("listening");
+    let server = lab.host().serve(&format!("'{KEYWAY}' rping -s -a {address} {RECORD} {options}"));
     let client = lab.guest().spawn(&format!("rping -c -a {address} -S {size} -C 5 -V")).wait();
     assert!(client.status == 0 && !client.stderr.contains("mismatch"), "{client:?}");
     assert!(server.succeeds().starts_with("5 pings"));
@@ -40,8 +38,8 @@ fn keyway_serves(lab: &Lab, address: &str, options: &str, size: u16) -> Vec<Valu
 
 /// Returns what was recorded.
 fn keyway_calls(lab: &Lab, address: &str, options: &str, size: u16) -> Vec<Value> {
-    let mut server = lab.guest().spawn(&format!("rping -s -a {address} -S {size} -V"));
-    server.wait_for_port(Port::Tcp(7174));
+    let server =
+        lab.guest().serve_on(Port::Tcp(7174), &format!("rping -s -a {address} -S {size} -V"));
     let client = format!("'{KEYWAY}' rping -c -a {address} -S {size} -C 5 -V {RECORD} {options}");
     assert!(lab.host().run(&client).starts_with("5 pings"));
     server.succeeds();
@@ -77,8 +75,7 @@ fn siw_takes_each_ready_to_receive_message_that_it_knows_and_refuses_markers() {
         assert_eq!(keyway_calls(&lab, &address, &format!("--rtr {rtr}"), 64)[2]["name"], first);
     }
 
-    let mut server = guest.spawn(&format!("rping -s -a {address}"));
-    server.wait_for_port(Port::Tcp(7174));
+    let _server = guest.serve_on(Port::Tcp(7174), &format!("rping -s -a {address}"));
     let client = format!("'{KEYWAY}' rping -c -a {address} --backend iwarp -C 1 --markers");
     let exit = lab.host().spawn(&client).wait();
     assert!(exit.status == 1 && exit.stderr.contains("rejected"), "{exit:?}");
@@ -89,8 +86,7 @@ fn siws_terminates_are_understood() {
     let lab = Lab::take();
     let guest = lab.guest();
     let _siw = guest.use_siw();
-    let mut server = guest.spawn(&format!("rping -s -P -a {}", guest.ipv4()));
-    server.wait_for_port(Port::Tcp(7174));
+    let _server = guest.serve_on(Port::Tcp(7174), &format!("rping -s -P -a {}", guest.ipv4()));
     let mut host = IwarpHost::new(lab.host().ipv4().into()).unwrap();
     let (pd, cq) = (host.nic().create_pd().unwrap(), host.nic().create_cq().unwrap());
     let nowhere = Remote { address: 0, rkey: Rkey(0x0012_3456) };
@@ -126,9 +122,8 @@ fn tshark_finds_good_crcs_on_the_wire() {
     let lab = Lab::take();
     let (host, guest) = (lab.host(), lab.guest());
     let _siw = guest.use_siw();
-    let mut tcpdump = guest
-        .spawn("tcpdump -i eth0 -Z root --immediate-mode -U -w $LAB_SHARE/wire.pcap tcp port 7174");
-    tcpdump.wait_for_line("listening");
+    let tcpdump = guest
+        .serve("tcpdump -i eth0 -Z root --immediate-mode -U -w $LAB_SHARE/wire.pcap tcp port 7174");
     let recorded = keyway_serves(&lab, &host.ipv4().to_string(), "", 3001);
     guest
         .run("until tcpdump -r $LAB_SHARE/wire.pcap 2>&1 | grep -q 'Flags .F'; do sleep 0.1; done");
@@ -178,9 +173,8 @@ fn reads_in_flight_never_exceed_the_negotiated_depth_either_way() {
     for (server, client) in [(siw, engine), (engine, siw)] {
         for mode in ["write", "send", "read"] {
             let address = server.0.ipv4();
-            let mut serving =
-                server.0.spawn(&format!("'{KEYWAY}' perf serve -a {address} {}", server.1));
-            serving.wait_for_line("listening");
+            let serving =
+                server.0.serve(&format!("'{KEYWAY}' perf serve -a {address} {}", server.1));
             let run = format!("perf {mode} -a {address} --size 4096 --seconds 0.2 {}", client.1);
             client.0.run(&format!("'{KEYWAY}' {run}"));
             serving.succeeds();

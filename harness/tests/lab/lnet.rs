@@ -19,12 +19,10 @@ type Side<'lab> = (Node<'lab>, &'static str);
 
 fn serve<'lab>((node, backend): Side<'lab>) -> Process<'lab> {
     let lnet = format!("'{KEYWAY}' --backend {backend} lnet");
-    let mut server = node.spawn(&format!(
+    node.serve(&format!(
         "store=$(mktemp -d -p $LAB_SHARE); exec {lnet} serve -a {} --store $store",
         node.ipv4()
-    ));
-    server.wait_for_line("listening on");
-    server
+    ))
 }
 
 fn there_and_back(server: Side, (client, backend): Side, sizes: &[u32], options: &str) {
@@ -100,8 +98,7 @@ fn tshark_reads_our_types_nids_and_cookies() {
     let (server, client) = ("127.0.0.2", "127.0.0.3");
     let lnet = format!("cd $LAB_SHARE; exec '{KEYWAY}' lnet");
     let route = format!("-a {server} --network 7");
-    let mut serving = host.spawn(&format!("{lnet} serve {route} --store lnet --pcap lnet.pcap"));
-    serving.wait_for_line("listening on");
+    let serving = host.serve(&format!("{lnet} serve {route} --store lnet --pcap lnet.pcap"));
     host.run("head -c 5000 /dev/zero >$LAB_SHARE/zeros");
     let run = |words: &str| host.spawn(&format!("{lnet} {words} {route} -I {client}"));
     for words in ["put --no-extensions", "put", "get"] {

@@ -50,13 +50,11 @@ fn start<'lab>(
     let words = format!("{part} {} {} {tos}", address(node, ipv6), address(other, ipv6));
     let (program, test) = (std::env::current_exe().unwrap(), std::thread::current());
     let again = format!("'{}' --nocapture --exact {}", program.display(), test.name().unwrap());
-    let mut process = node.spawn(&match cast {
+    node.serve(&match cast {
         Cast::Linux => format!("python3 -IS tests/lab/rds/linux.py {words}"),
         Cast::Engine => format!("RDS_PART='engine {words}' {again}"),
         Cast::Verbs => format!("RDS_PART='verbs {words}' {again}"),
-    });
-    process.wait_for_line("listening");
-    process
+    })
 }
 
 /// Linux dials its old peers for as long as the module is loaded.
@@ -234,8 +232,7 @@ fn the_commands_meet_linux() {
     assert_eq!(pings.matches("answer from").count(), 3);
     drop(server);
 
-    let mut echo = host.spawn(&format!("'{KEYWAY}' rds echo -a {} -p 4000", host.ipv6()));
-    echo.wait_for_line("listening");
+    let echo = host.serve(&format!("'{KEYWAY}' rds echo -a {} -p 4000", host.ipv6()));
     start(linux, "exchange", keyway, PATHS[3]).wait_for_line("finished");
     echo.interrupt();
     echo.succeeds();
@@ -246,8 +243,7 @@ fn a_restarted_echo_warns_of_what_linux_resends() {
     let lab = Lab::take();
     let (keyway @ (_, host), linux @ (_, guest), _rds) = engine_and_linux(&lab);
     let echo = format!("exec '{KEYWAY}' rds echo -a {} -p 4000", host.ipv4());
-    let mut first_life = host.spawn(&echo);
-    first_life.wait_for_line("listening");
+    let first_life = host.serve(&echo);
     let loss = lose_sends(guest, "egress");
     let mut sending = start(linux, "burst", keyway, PATHS[0]);
     sending.wait_for_line("finished");
@@ -268,8 +264,7 @@ fn the_commands_on_verbs_meet_linux() {
     let (_rds, linux) = (load_rds(theirs), (Cast::Linux, theirs));
     let rds = format!("'{KEYWAY}' --backend verbs rds");
 
-    let mut echo = ours.spawn(&format!("exec {rds} echo -a {} -p 4000", ours.ipv4()));
-    echo.wait_for_line("listening");
+    let echo = ours.serve(&format!("exec {rds} echo -a {} -p 4000", ours.ipv4()));
     start(linux, "exchange", keyway, PATHS[1]).wait_for_line("finished");
     echo.interrupt();
     echo.succeeds();
