@@ -91,10 +91,8 @@ fn a_fragment_count_has_a_limit_and_cannot_wrap_past_the_message() {
     refused(Wrong::FragmentCount, |order, _| get_into(order, &[(0, 1); 258]));
     // The third times 12 is 8, in 32 bits.
     for count in [2, 257, 0x1555_5556, u32::MAX.into()] {
-        let lie = |order: Order| order.lay(&[(count, 4)]);
-        refused(Wrong::FragmentCount, |order, _| {
-            with(get_into(order, &[(0, 1)]), 132, &lie(order))
-        });
+        let lie = |order: Order| with(get_into(order, &[(0, 1)]), 132, &order.lay(&[(count, 4)]));
+        refused(Wrong::FragmentCount, |order, _| lie(order));
     }
 }
 

@@ -5,13 +5,12 @@ use std::time::Duration;
 use keyway::lnet::{ProtocolError, Reason, RejectReason};
 
 use crate::script::*;
-use crate::world::{A, Setup, address};
+use crate::world::{A, Setup, THERE, zeros};
 
 #[test]
 fn a_request_is_lustres_but_for_the_byte_that_it_ignores() {
     for (setup, mark) in [(Setup::PLAIN, 0), (Setup::KEYWAY, 1)] {
-        let mut script = Script::new(Little, &[setup]);
-        let _pending = script.world[A].connect(address(SCRIPT)).unwrap();
+        let (mut script, _pending) = Script::dialled(setup);
         let ends = [KEYWAY, [LUSTRE[0], 0]];
         let mut expected = Little.message(ends, CONNREQ, &[&Little.terms(8, 257)]);
         expected[7] = mark;
@@ -22,14 +21,11 @@ fn a_request_is_lustres_but_for_the_byte_that_it_ignores() {
 #[test]
 fn it_dials_again_with_the_limits_that_it_is_offered() {
     for order in [Little, Big] {
-        let mut script = Script::new(order, &[Setup::KEYWAY]);
-        let pending = script.world[A].connect(address(SCRIPT)).unwrap();
+        let (mut script, pending) = Script::dialled(Setup::KEYWAY);
         let asks = [(5, 8, 257), (1, 8, 257), (9, 8, 257), (7, 8, 257), (6, 4, 257)];
         for (reason, depth, fragments) in asks {
-            let (request, hello) = script.called();
+            let hello = script.reject(&order.rejection(reason, LUSTRE[1], &order.terms(4, 256)));
             assert_eq!(hello[48..], Little.terms(depth, fragments));
-            let rejection = order.rejection(reason, LUSTRE[1], &order.terms(4, 256));
-            script.nic().reject(request, &rejection).unwrap();
         }
         let (request, hello) = script.called();
         assert_eq!(hello[48..], Little.terms(4, 256));
@@ -37,7 +33,7 @@ fn it_dials_again_with_the_limits_that_it_is_offered() {
 
         let peer = script.world.outcome(A, pending).unwrap();
         for _ in 0..4 {
-            script.world[A].put(&peer, crate::world::THERE, crate::world::zeros(1)).unwrap();
+            script.world[A].put(&peer, THERE, zeros(1)).unwrap();
         }
         assert_eq!(script.all_sent().len(), 3, "the depth is the answer's");
     }
@@ -46,11 +42,8 @@ fn it_dials_again_with_the_limits_that_it_is_offered() {
 #[test]
 fn a_rejection_that_gives_no_hope_is_reported_at_once() {
     for reason in [2, 3, 4, 6, 7, 8, 200] {
-        let mut script = Script::new(Little, &[Setup::KEYWAY]);
-        let pending = script.world[A].connect(address(SCRIPT)).unwrap();
-        let (request, _) = script.called();
-        let rejection = Little.rejection(reason.into(), LUSTRE[1], &Little.terms(8, 0));
-        script.nic().reject(request, &rejection).unwrap();
+        let (mut script, pending) = Script::dialled(Setup::KEYWAY);
+        script.reject(&Little.rejection(reason.into(), LUSTRE[1], &Little.terms(8, 0)));
         let outcome = script.world.outcome(A, pending);
         assert_eq!(outcome.unwrap_err(), Reason::Rejected(RejectReason(reason)));
         assert!(script.world.net.now().as_nanos() < 1_000_000);
@@ -69,8 +62,7 @@ fn a_bad_acceptance_is_a_protocol_error() {
         ([stranger, KEYWAY], CONNACK, [8, 257], ProtocolError::Source),
         ([LUSTRE, [KEYWAY[0], 1]], CONNACK, [8, 257], ProtocolError::Incarnation),
     ] {
-        let mut script = Script::new(Little, &[Setup::KEYWAY]);
-        let pending = script.world[A].connect(address(SCRIPT)).unwrap();
+        let (mut script, pending) = Script::dialled(Setup::KEYWAY);
         let (request, _) = script.called();
         script.accept(request, &Little.message(ends, kind, &[&Little.terms(depth, fragments)]));
         assert_eq!(script.world.outcome(A, pending).unwrap_err(), Reason::Protocol(error));
@@ -108,8 +100,7 @@ fn a_bad_request_is_rejected_with_its_reason_and_our_terms() {
 
 #[test]
 fn lustre_is_let_in_while_we_dial_it() {
-    let mut script = Script::new(Little, &[Setup::KEYWAY]);
-    let pending = script.world[A].connect(address(SCRIPT)).unwrap();
+    let (mut script, pending) = Script::dialled(Setup::KEYWAY);
     let (request, _) = script.called();
     script.dial(&script.request(8)).unwrap();
     script.nic().reject(request, &Little.rejection(1, LUSTRE[1], &[0; 8])).unwrap();
@@ -135,6 +126,6 @@ fn a_request_from_another_incarnation_leaves_a_live_peer_alone() {
     assert_eq!(kinds, [NOOP], "a NOOP for each request would use up the peer's receives");
     assert_eq!(script.arrived(), None);
 
-    script.world[A].put(&peer, crate::world::THERE, crate::world::zeros(1)).unwrap();
+    script.world[A].put(&peer, THERE, zeros(1)).unwrap();
     script.receive(IMMEDIATE);
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use keyway::lnet::{Address, Errno, Event, Failure, Reason};
 use keyway::{CloseReason, Error};
 
-use crate::world::{A, B, Setup, THERE, World, address, zeros};
+use crate::world::{A, B, Setup, THERE, World, address, pattern, zeros};
 
 #[test]
 fn nodes_that_dial_each_other_at_once_both_come_up() {
@@ -120,7 +120,7 @@ fn a_cut_or_a_close_at_any_moment_returns_every_buffer_before_the_peer_goes() {
         for moment in (0..).step_by(3) {
             let (mut world, [peer, _]) = World::pair(0, Setup { depth: 3, ..setup });
             for len in [20_000, 10, 20_000] {
-                world[A].put(&peer, THERE, crate::world::pattern(len, 0)).unwrap();
+                world[A].put(&peer, THERE, pattern(len, 0)).unwrap();
                 world[A].get(&peer, THERE, zeros(len)).unwrap();
             }
             let (mut lent, mut failed, mut gone, mut peer) = ([6, 0], 0, [false; 2], Some(peer));
@@ -132,7 +132,7 @@ fn a_cut_or_a_close_at_any_moment_returns_every_buffer_before_the_peer_goes() {
                 }
                 for node in [A, B] {
                     while let Some(event) = world.nodes[node].events.pop_front() {
-                        let (lnet, whole) = (&mut world[node], crate::world::pattern(20_000, 0));
+                        let (lnet, whole) = (&mut world[node], pattern(20_000, 0));
                         match event {
                             Event::Put(put) => {
                                 lent[node] += i32::from(lnet.accept(put, zeros(20_000)).is_ok())

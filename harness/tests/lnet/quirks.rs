@@ -182,8 +182,7 @@ fn unprivileged() -> Vec<u8> {
 
 #[test]
 fn a_peer_that_requires_a_privileged_port_is_called_from_one() {
-    let mut script = Script::new(Little, &[Setup::KEYWAY]);
-    let pending = script.world[A].connect(address(SCRIPT)).unwrap();
+    let (mut script, pending) = Script::dialled(Setup::KEYWAY);
     loop {
         let (request, hello) = script.called();
         if request.terms().peer.port() < 1024 {
@@ -197,12 +196,8 @@ fn a_peer_that_requires_a_privileged_port_is_called_from_one() {
 
 #[test]
 fn a_fatal_rejection_of_a_privileged_port_is_final() {
-    let mut script = Script::new(Little, &[Setup::KEYWAY]);
-    let pending = script.world[A].connect(address(SCRIPT)).unwrap();
-    for _ in 0..2 {
-        let (request, _) = script.called();
-        script.nic().reject(request, &unprivileged()).unwrap();
-    }
+    let (mut script, pending) = Script::dialled(Setup::KEYWAY);
+    (0..2).for_each(|_| drop(script.reject(&unprivileged())));
     let outcome = script.world.outcome(A, pending);
     assert_eq!(outcome.unwrap_err(), Reason::Rejected(RejectReason::FATAL));
     script.world.audit();

@@ -1,7 +1,7 @@
 //! A stand-in for Lustre. It lays its messages out by hand, with none of keyway's LNet code.
 
 use keyway::lnet::Peer;
-use keyway::state::{Init, Up};
+use keyway::state::{Init, Pending, Up};
 use keyway::{
     Access, Conn, Cq, Depths, Dial, Grant, Listener, Offer, Pd, Qp, QpConfig, Rc, Remote, Request,
     Step, Work, WorkKind,
@@ -74,6 +74,13 @@ impl Script {
         (script, peer)
     }
 
+    /// Being dialled by a node that is made as `setup` says.
+    pub(crate) fn dialled(setup: Setup) -> (Self, Peer<Pending>) {
+        let mut script = Self::new(Little, &[setup]);
+        let pending = script.world[A].connect(address(SCRIPT)).unwrap();
+        (script, pending)
+    }
+
     pub(crate) fn nic(&mut self) -> &mut SimNic {
         &mut self.world.net[self.host]
     }
@@ -97,7 +104,7 @@ impl Script {
         self.establish(pending)
     }
 
-    fn establish(&mut self, conn: Conn<keyway::state::Pending>) -> Result<Vec<u8>, Vec<u8>> {
+    fn establish(&mut self, conn: Conn<Pending>) -> Result<Vec<u8>, Vec<u8>> {
         let (host, mut pending, mut data) = (self.host, Some(conn), Vec::new());
         let step = self.world.run_until(|world| {
             match world.net[host].advance_with(pending.take()?, |bytes| data = bytes.to_vec()) {
@@ -120,6 +127,13 @@ impl Script {
         let request = self.world.run_until(|world| world.net[host].incoming(listener));
         let hello = self.nic().private_data(&request).to_vec();
         (request, hello)
+    }
+
+    /// Rejects the next attempt, and returns its CONNREQ.
+    pub(crate) fn reject(&mut self, rejection: &[u8]) -> Vec<u8> {
+        let (request, hello) = self.called();
+        self.nic().reject(request, rejection).unwrap();
+        hello
     }
 
     pub(crate) fn accept(&mut self, request: Request, answer: &[u8]) {

@@ -13,11 +13,7 @@ use crate::world::{A, B, Buf, Setup, THERE, World, address, nid, pattern, zeros}
 const MIB: usize = MAX_TRANSFER as usize;
 
 /// Moves `source` to `sink` by PUT or by GET, and returns the sink and the length that both report.
-fn transfer(setup: Setup, by: Call, source: Bulk<Buf>, sink: Bulk<Buf>) -> (Buf, usize) {
-    transfer_in(World::pair(0, setup), by, source, sink)
-}
-
-fn transfer_in(
+fn transfer(
     (mut world, [peer, _]): (World, [Peer<Up>; 2]),
     by: Call,
     source: Bulk<Buf>,
@@ -54,7 +50,8 @@ fn unequal_totals_truncate_and_both_sides_learn_the_length() {
     let pairs = sizes.into_iter().flat_map(|had| sizes.map(|room| (had, room)));
     for (had, room) in pairs.chain([(MIB, MIB), (MIB, MIB + 1)]) {
         for (setup, by) in every_way() {
-            let (sink, len) = transfer(setup, by, pattern(had, 0).into(), zeros(room).into());
+            let (sink, len) =
+                transfer(World::pair(0, setup), by, pattern(had, 0).into(), zeros(room).into());
             assert_eq!(len, had.min(room));
             assert!(*sink == [pattern(len, 0), zeros(room - len)].concat(), "{had} into {room}");
         }
@@ -83,7 +80,7 @@ fn transfers_around_each_limit_survive_two_percent_loss() {
         for len in [0, 3976, 3977, MIB - 1, MIB] {
             let (mut world, peers) = World::pair(seed, setup);
             world.net.faults = keyway_harness::sim::Faults::loss(0.02);
-            let moved = transfer_in((world, peers), by, pattern(len, 0).into(), zeros(len).into());
+            let moved = transfer((world, peers), by, pattern(len, 0).into(), zeros(len).into());
             assert!(moved == (pattern(len, 0), len));
         }
     }
@@ -102,7 +99,7 @@ fn scattered_ranges_are_paired_and_nothing_beside_them_is_touched() {
             }
             let source = Bulk::scattered(source, from).unwrap();
             let sink = Bulk::scattered(zeros(900 * unit), into).unwrap();
-            assert!(transfer(setup, by, source, sink) == (expected, 539 * unit));
+            assert!(transfer(World::pair(0, setup), by, source, sink) == (expected, 539 * unit));
         }
     }
 }

@@ -10,7 +10,7 @@ use keyway::lnet::{
     Address, Capacity, Config, Done, Event, Get, Lnet, MESSAGE_SIZE, Nid, PORT, Peer, Put, Reason,
     Request, Step, Tables,
 };
-use keyway::state::Up;
+use keyway::state::{Pending, Up};
 use keyway::{Access, Instant, Mtu, QpConfig, Rc, roce};
 pub(crate) use keyway_harness::sim::model::{Buf, salted as pattern, zeros};
 use keyway_harness::sim::{HostId, Network};
@@ -156,7 +156,7 @@ impl World {
     pub(crate) fn outcome(
         &mut self,
         node: usize,
-        pending: Peer<keyway::state::Pending>,
+        pending: Peer<Pending>,
     ) -> Result<Peer<Up>, Reason> {
         match (self.event(node), self[node].advance(pending)) {
             (Event::Up(named), Step::Up(peer)) if named == peer.nid() => Ok(peer),

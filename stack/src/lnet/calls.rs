@@ -37,7 +37,7 @@ impl<S: Storage> Lnet<S> {
         address: Address,
         sink: impl Into<Bulk<S::Buf>>,
     ) -> Result<(), Refused<S::Buf>> {
-        self.launch_get(peer, address, false, sink.into())
+        self.launch(peer, Transfer::new(Call::Get, peer.nid(), address, MAX_TRANSFER), sink.into())
     }
 
     /// Like [`get`](Self::get), but fails with [`Failure::Short`] unless the peer fills `sink`.
@@ -49,7 +49,8 @@ impl<S: Storage> Lnet<S> {
         address: Address,
         sink: impl Into<Bulk<S::Buf>>,
     ) -> Result<(), Refused<S::Buf>> {
-        self.launch_get(peer, address, true, sink.into())
+        let plain = Transfer::new(Call::Get, peer.nid(), address, MAX_TRANSFER);
+        self.launch(peer, Transfer { exact: true, ..plain }, sink.into())
     }
 
     /// Takes as much of a peer's PUT as fits in `sink`, which may be nothing.
@@ -98,17 +99,6 @@ impl<S: Storage> Lnet<S> {
         Err(Refused { why: Error::Expired, back: bulk.buffer })
     }
 
-    fn launch_get(
-        &mut self,
-        peer: &Peer<Up>,
-        address: Address,
-        exact: bool,
-        sink: Bulk<S::Buf>,
-    ) -> Result<(), Refused<S::Buf>> {
-        let plain = Transfer::new(Call::Get, peer.nid(), address, MAX_TRANSFER);
-        self.launch(peer, Transfer { exact, ..plain }, sink)
-    }
-
     fn launch(
         &mut self,
         peer: &Peer<Up>,
@@ -122,19 +112,17 @@ impl<S: Storage> Lnet<S> {
             return Err(Refused { why, back: bulk.buffer });
         }
         let row = self.peers.find(peer.handle).ok().map(|(_, row)| (row.state, row.preferred));
-        let (connection, room) = match (row, self.room.checked_sub(1)) {
-            (None | Some((PeerState::Gone(_), _)), _) => {
-                return Err(Refused { why: Error::Expired, back: bulk.buffer });
-            }
-            (_, None) => {
-                return Err(Refused { why: Error::TableFull(Table::Transfers), back: bulk.buffer });
-            }
-            (Some((PeerState::Down(reason), _)), Some(room)) => {
-                transfer.conclude(Err(Failure::Down(reason)));
-                (None, room)
-            }
-            (Some((_, connection)), Some(room)) => (connection, room),
+        let Some((state, mut connection)) = row.filter(|row| !matches!(row.0, PeerState::Gone(_)))
+        else {
+            return Err(Refused { why: Error::Expired, back: bulk.buffer });
         };
+        let Some(room) = self.room.checked_sub(1) else {
+            return Err(Refused { why: Error::TableFull(Table::Transfers), back: bulk.buffer });
+        };
+        if let PeerState::Down(reason) = state {
+            transfer.conclude(Err(Failure::Down(reason)));
+            connection = None;
+        }
         self.room = room;
         transfer.attach(bulk);
         // There is room, so the table takes the transfer.

@@ -6,7 +6,6 @@ use core::time::Duration;
 
 use super::Nid;
 use crate::Dial;
-use crate::wire::lnet::Node;
 
 /// A node's name and its patience. The defaults are Lustre's.
 #[derive(Clone, Copy, Debug)]
@@ -45,9 +44,5 @@ impl Config {
     /// The node's name.
     pub const fn nid(&self) -> Nid {
         Nid::o2ib(self.address, self.network)
-    }
-
-    pub(super) const fn node(&self) -> Node {
-        Node { nid: self.nid(), incarnation: self.incarnation.get() }
     }
 }

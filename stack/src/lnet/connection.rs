@@ -113,7 +113,7 @@ impl Connection {
             pd,
             peer,
             node,
-            credits: Credits::new(0, 0),
+            credits: Credits::default(),
             max_fragments: 0,
             extended: false,
             pulls: false,

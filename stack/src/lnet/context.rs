@@ -2,18 +2,23 @@
 
 use super::connection::{Connection, decrement, increment};
 use super::transfer::{Stage, Transfer, body_of, descriptor_in};
-use super::{Call, Config, Errno, Failure, Reason};
+use super::{Call, Errno, Failure, Reason};
 use crate::backend::Handle;
 use crate::log::debug;
 use crate::storage::Storage;
 use crate::table::{Ix, List, Queued, Spares, places};
-use crate::wire::lnet::{Body, Cookie};
-use crate::{Error, Instant};
+use crate::wire::lnet::{Body, Cookie, Node};
+use crate::{Dial, Error, Instant};
 
 /// What all connections share.
 pub(super) struct Shared<S: Storage> {
-    pub(super) config: Config,
-    /// The two durations of `config`, converted once: on a 32-bit core that takes much code.
+    pub(super) node: Node,
+    pub(super) network: u16,
+    pub(super) extensions: bool,
+    pub(super) dial: Dial<'static>,
+    /// The time of the latest poll.
+    pub(super) now: Instant,
+    /// The two durations of the `Config`, converted once: on a 32-bit core that takes much code.
     pub(super) timeout_ns: u64,
     pub(super) keep_alive_ns: u64,
     pub(super) transfers: Queued<S, Transfer<S::Buf>>,
@@ -48,28 +53,6 @@ pub(super) struct Context<'a, S: Storage> {
     pub(super) shared: &'a mut Shared<S>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Queue {
-    Backlog,
-    Credited,
-    Free,
-    Offered,
-    Finished,
-}
-
-impl Queue {
-    const fn of(stage: Stage) -> Option<Self> {
-        match stage {
-            Stage::Queued => Some(Self::Backlog),
-            Stage::Starting | Stage::Answering => Some(Self::Credited),
-            Stage::Granting | Stage::Moving | Stage::Closing => Some(Self::Free),
-            Stage::Offered => Some(Self::Offered),
-            Stage::Finished => Some(Self::Finished),
-            _ => None,
-        }
-    }
-}
-
 impl<S: Storage> Context<'_, S> {
     pub(super) fn transfer(&mut self, ix: Ix) -> Result<&mut Transfer<S::Buf>, Error> {
         self.shared.transfers.row_mut(ix).ok_or(Error::Unknown)
@@ -85,12 +68,11 @@ impl<S: Storage> Context<'_, S> {
     }
 
     /// Starts a transfer's clock, in the first stage that has one.
-    pub(super) fn start(&mut self, ix: Ix, stage: Stage, now: Instant) {
+    pub(super) fn start(&mut self, ix: Ix, stage: Stage) {
         self.enter(ix, stage);
-        let timeout = self.shared.timeout_ns;
-        let Ok(transfer) = self.transfer(ix) else { return };
-        transfer.started = now;
-        if let Some(deadline) = transfer.deadline(timeout) {
+        let Some(transfer) = self.shared.transfers.row_mut(ix) else { return };
+        transfer.started = self.shared.now;
+        if let Some(deadline) = transfer.deadline(self.shared.timeout_ns) {
             self.shared.wake_at(deadline);
         }
     }
@@ -117,24 +99,27 @@ impl<S: Storage> Context<'_, S> {
         {
             credits.free_slot();
         }
-        // An accepted PUT_REQ keeps its credit, so that its PUT_DONE has a receive.
+        // An accepted PUT_REQ keeps its credit, so that its PUT_DONE has a receive (`kiblnd_recv`).
         let served =
             matches!(stage, Stage::Closing | Stage::Answering | Stage::Ending | Stage::Finished);
         if served && !transfer.is_ours() && !core::mem::replace(&mut transfer.counted, true) {
             credits.linger();
         }
 
-        let (from, to) = (Queue::of(transfer.stage), Queue::of(stage));
         debug!("LNet transfer {:?}: {:?} -> {:?}", ix.position(), transfer.stage, stage);
-        transfer.stage = stage;
-        for (queue, joins) in [(from, false), (to, true)] {
-            let list = match queue.filter(|_| from != to) {
-                Some(Queue::Backlog) => &mut *backlog,
-                Some(Queue::Credited) => &mut *credited,
-                Some(Queue::Free) => &mut *free,
-                Some(Queue::Offered) => &mut *offered,
-                Some(Queue::Finished) => &mut *finished,
-                None => continue,
+        let from = core::mem::replace(&mut transfer.stage, stage);
+        let keeps_its_turn = matches!(
+            (from, stage),
+            (Stage::Granting | Stage::Moving, Stage::Moving | Stage::Closing)
+        );
+        for (stage, joins) in [(from, false), (stage, true)] {
+            let list = match stage {
+                Stage::Queued => &mut *backlog,
+                Stage::Starting | Stage::Answering => &mut *credited,
+                Stage::Granting | Stage::Moving | Stage::Closing if !keeps_its_turn => &mut *free,
+                Stage::Offered => &mut *offered,
+                Stage::Finished => &mut *finished,
+                _ => continue,
             };
             if joins { transfers.push(list, ix) } else { transfers.unlink(list, ix) }
         }

@@ -22,7 +22,7 @@ pub(super) const MIN_LUSTRE_DEPTH: u8 = 3;
 /// The least depth whose rows and receives can stand for that many credits.
 pub(super) const MIN_DEPTH: u8 = 2;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Credits {
     /// The credits that each side starts with.
     agreed: u8,
@@ -44,16 +44,7 @@ pub(super) struct Credits {
 impl Credits {
     pub(super) fn new(agreed: u8, own_depth: u8) -> Self {
         let depth = agreed.min(own_depth);
-        Self {
-            agreed,
-            depth,
-            ours: agreed,
-            theirs: agreed,
-            owed: 0,
-            lingering: 0,
-            open: 0,
-            slots: 0,
-        }
+        Self { agreed, depth, ours: agreed, theirs: agreed, ..Self::default() }
     }
 
     /// The rows, and equally the receives, that the peer's credits leave over.
@@ -65,7 +56,7 @@ impl Credits {
         self.depth
     }
 
-    /// Accounts for a message that returns `returned` credits, and may cost one.
+    /// Accounts for a message that returns `returned` credits, and may cost one (`kiblnd_handle_rx`).
     pub(super) fn received(&mut self, returned: u8, costs: bool) -> Result<(), ProtocolError> {
         let ours = self.ours.checked_add(returned).filter(|&ours| ours <= self.agreed);
         self.ours = ours.ok_or(ProtocolError::ExcessCredits)?;

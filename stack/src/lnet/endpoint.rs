@@ -9,7 +9,8 @@ use super::{Config, MESSAGE_SIZE, Reason, Tables};
 use crate::storage::Storage;
 use crate::table::{List, Queued, Slab, Spares, places};
 use crate::time::nanos;
-use crate::{Backend, CloseReason, Cq, Error, Listener, Nic, Refused, Table};
+use crate::wire::lnet::Node;
+use crate::{Backend, CloseReason, Cq, Error, Instant, Listener, Nic, Refused, Table};
 
 /// An LNet node. It has a completion queue of its own, so it can share its NIC.
 ///
@@ -42,8 +43,9 @@ impl<S: Storage> Lnet<S> {
         if config.keep_alive.is_zero() || config.timeout.is_zero() {
             return Err(Error::Unsupported("a timeout or a keep-alive of zero"));
         }
+        let node = Node { nid: config.nid(), incarnation: config.incarnation.get() };
         // Tells this node's tokens from another's.
-        let [low, high]: [u32; 2] = zerocopy::transmute!(config.incarnation.get() ^ config.nid().0);
+        let [low, high]: [u32; 2] = zerocopy::transmute!(node.incarnation ^ node.nid.0);
         let tag = low ^ high.rotate_left(16);
         let connections = Slab::new(Table::Connections, tag, tables.connections);
         let transfers = Slab::new(Table::Transfers, tag, tables.transfers);
@@ -58,7 +60,11 @@ impl<S: Storage> Lnet<S> {
             connections: Queued { slab: connections, links: tables.connection_links },
             scheduled: List::EMPTY,
             shared: Shared {
-                config,
+                node,
+                network: config.network,
+                extensions: config.extensions,
+                dial: config.dial,
+                now: Instant::ZERO,
                 timeout_ns: nanos(config.timeout),
                 keep_alive_ns: nanos(config.keep_alive),
                 transfers: Queued { slab: transfers, links: tables.transfer_links },
@@ -98,7 +104,7 @@ impl<S: Storage> Lnet<S> {
         if self.listener.is_some() {
             return Err(Error::TableFull(Table::Listeners));
         }
-        let listener = nic.listen(SocketAddr::from((self.shared.config.address, port)))?;
+        let listener = nic.listen(SocketAddr::from((self.shared.node.nid.address(), port)))?;
         Ok(self.listener.insert(listener).address().port())
     }
 
@@ -138,6 +144,6 @@ impl<S: Storage> Lnet<S> {
 
 impl<S: Storage> core::fmt::Debug for Lnet<S> {
     fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
-        f.debug_tuple("Lnet").field(&self.shared.config.nid()).finish()
+        f.debug_tuple("Lnet").field(&self.shared.node.nid).finish()
     }
 }

@@ -48,7 +48,7 @@ impl Hello {
         Ok(Self { node: message.from, terms, extended, is_shallow })
     }
 
-    /// Checks the answer of `peer` to our request for `asked`.
+    /// Checks the answer of `peer` to our request for `asked` (`kiblnd_check_connreply`).
     fn from_answer(
         bytes: &[u8],
         asked: Terms,
@@ -64,7 +64,7 @@ impl Hello {
         Self::new(&message, terms)
     }
 
-    /// Checks a request that came from `caller`.
+    /// Checks a request that came from `caller` (`kiblnd_passive_connect`).
     fn from_request(bytes: &[u8], caller: Option<Nid>, own: Node) -> Result<Self, RejectReason> {
         let message = Message::parse(bytes).map_err(|error| match error {
             ProtocolError::Version(_) => RejectReason::VERSION,
@@ -73,17 +73,13 @@ impl Hello {
         // The NID must match the caller's IP address. Otherwise any node could claim another's NID,
         // and so end or join that node's connections.
         let is_ours = (Some(message.from.nid), message.to.nid) == (caller, own.nid);
-        match message.body {
-            Body::ConnReq(_)
-                if is_ours && ![0, own.incarnation].contains(&message.to.incarnation) =>
-            {
-                Err(RejectReason::STALE)
-            }
-            Body::ConnReq(terms) if is_ours => {
-                Self::new(&message, terms).map_err(|_| RejectReason::FATAL)
-            }
-            _ => Err(RejectReason::FATAL),
+        let (true, Body::ConnReq(terms)) = (is_ours, message.body) else {
+            return Err(RejectReason::FATAL);
+        };
+        if ![0, own.incarnation].contains(&message.to.incarnation) {
+            return Err(RejectReason::STALE);
         }
+        Self::new(&message, terms).map_err(|_| RejectReason::FATAL)
     }
 }
 
@@ -98,7 +94,7 @@ impl<S: Storage> Lnet<S> {
     fn hello(&self, to: Node, body: Body<'_>, extended: bool) -> [u8; HELLO_LEN] {
         let shallow = if self.depth == MIN_DEPTH { Message::SHALLOW } else { 0 };
         let credits = if extended { Message::EXTENSIONS | shallow } else { 0 };
-        let (from, mut bytes) = (self.shared.config.node(), [0; HELLO_LEN]);
+        let (from, mut bytes) = (self.shared.node, [0; HELLO_LEN]);
         Message { order: Order::Little, credits, from, to, body }.emit(&mut bytes);
         bytes
     }
@@ -106,14 +102,13 @@ impl<S: Storage> Lnet<S> {
     /// Only pulled PUTs need READs.
     fn offer<'a>(&self, hello: &'a [u8], extended: bool) -> Offer<'a> {
         let depths = Depths::both(if extended { self.depth.into() } else { 0 });
-        Offer { private_data: hello, depths, ..self.shared.config.dial.offer }
+        Offer { private_data: hello, depths, ..self.shared.dial.offer }
     }
 
     /// Makes a connection's row, and its queue pair with all its receives posted.
     fn open<B: Backend<Buf = S::Buf>>(
         &mut self,
         nic: &mut Nic<B>,
-        now: Instant,
         peer: Ix,
         terms: Terms,
     ) -> Result<(&mut Connection, Opened), Error> {
@@ -128,14 +123,13 @@ impl<S: Storage> Lnet<S> {
         let sends = sends_for(depth).saturating_add(receives_for(depth));
         let pd = nic.create_pd()?;
         let config = QpConfig::new(&pd, &self.cq).depths(sends.into(), receives_for(depth).into());
-        let mut connection = Connection::new(pd, (peer, row.node), now);
-        let (spares, posted) = (&mut self.shared.spares, &mut connection.counts.receives);
-        let opened = Down::default().open(nic, &config, |nic, qp| {
-            post_receives((nic, qp), (ix, spares), posted, receives_for(depth))
-        });
+        let mut connection = Connection::new(pd, (peer, row.node), self.shared.now);
+        let (spares, posted) = (&mut self.shared.spares, &mut connection.counts);
+        let opened = Down::default()
+            .open(nic, &config, |nic, qp| post_receives(nic, qp, (ix, spares), posted, depth));
         row.connections = row.connections.saturating_add(1);
         self.connections.insert(connection)?;
-        self.shared.wake_at(now.plus_nanos(self.shared.timeout_ns));
+        self.shared.wake_at(self.shared.now.plus_nanos(self.shared.timeout_ns));
         let connection = self.schedule(ix).ok_or(Error::Unknown)?.connection;
         let opened = opened.map_err(|refused| connection.abort(refused))?;
         Ok((connection, opened))
@@ -144,17 +138,16 @@ impl<S: Storage> Lnet<S> {
     pub(super) fn dial<B: Backend<Buf = S::Buf>>(
         &mut self,
         nic: &mut Nic<B>,
-        now: Instant,
         peer: Ix,
         &Dialler { port, terms, is_privileged, .. }: &Dialler,
     ) -> Result<(), Error> {
         let nid = self.peers.row(peer).ok_or(Error::Unknown)?.node.nid;
-        let extended = self.shared.config.extensions;
+        let extended = self.shared.extensions;
         let hello = self.hello(Node { nid, incarnation: 0 }, Body::ConnReq(terms), extended);
-        let dial = Dial { offer: self.offer(&hello, extended), ..self.shared.config.dial };
+        let dial = Dial { offer: self.offer(&hello, extended), ..self.shared.dial };
         let ports = if is_privileged && dial.source_port == 0 { PRIVILEGED_PORTS } else { 0..0 };
         debug!("LNet dials {:?}", nid);
-        let (connection, opened) = self.open(nic, now, peer, terms)?;
+        let (connection, opened) = self.open(nic, peer, terms)?;
         let dialled = opened.dial(nic, SocketAddr::from((nid.address(), port)), dial, ports);
         let connecting = dialled.map_err(|refused| connection.abort(refused))?;
         connection.state = ConnectionState::Connecting(connecting, Some(terms));
@@ -165,20 +158,19 @@ impl<S: Storage> Lnet<S> {
     pub(super) fn on_request<B: Backend<Buf = S::Buf>>(
         &mut self,
         nic: &mut Nic<B>,
-        now: Instant,
         request: Request,
     ) {
-        let (own, network) = (self.shared.config.node(), self.shared.config.network);
+        let (own, network) = (self.shared.node, self.shared.network);
         let caller = match request.terms().peer.ip().to_canonical() {
             core::net::IpAddr::V4(address) => Some(Nid::o2ib(address, network)),
             core::net::IpAddr::V6(_) => None,
         };
         let hello = Hello::from_request(nic.private_data(&request), caller, own);
-        let (request, reason) = match hello.and_then(|hello| Ok((self.admit(hello, now)?, hello))) {
+        let (request, reason) = match hello.and_then(|hello| Ok((self.admit(hello)?, hello))) {
             Err(reason) => (request, reason),
-            Ok((peer, hello)) => match self.accept_request(nic, now, request, peer, hello) {
+            Ok((peer, hello)) => match self.accept_request(nic, request, peer, hello) {
                 Ok(()) => return,
-                Err(Refused { why, back }) => (back, self.on_no_resources(peer, why, now)),
+                Err(Refused { why, back }) => (back, self.on_no_resources(peer, why)),
             },
         };
         debug!("LNet rejects {:?}: {:?}", caller, reason);
@@ -186,16 +178,16 @@ impl<S: Storage> Lnet<S> {
     }
 
     fn rejection(&self, reason: RejectReason) -> Rejection {
-        let incarnation = self.shared.config.incarnation.get();
+        let incarnation = self.shared.node.incarnation;
         Rejection { version: VERSION, reason, incarnation, terms: self.own_terms() }
     }
 
     /// The reason with which to reject a request that there are no resources for.
-    fn on_no_resources(&mut self, peer: Ix, why: Error, now: Instant) -> RejectReason {
+    fn on_no_resources(&mut self, peer: Ix, why: Error) -> RejectReason {
         match self.peers.row_mut(peer).map(|row| &mut row.state) {
             // Our own dial holds the free row. Delaying our retry lets the peer's retry win.
             Some(PeerState::Dialling(dialler)) => {
-                dialler.pause(now);
+                dialler.pause(self.shared.now);
                 self.shared.wake_at(Instant::ZERO);
                 return RejectReason::RACE;
             }
@@ -206,22 +198,22 @@ impl<S: Storage> Lnet<S> {
     }
 
     /// Finds or makes the row of the peer that sent a CONNREQ, or says why to reject it.
-    fn admit(&mut self, hello: Hello, now: Instant) -> Result<Ix, RejectReason> {
+    fn admit(&mut self, hello: Hello) -> Result<Ix, RejectReason> {
         let Some(ix) = self.peer_named(hello.node.nid) else {
             let row = PeerRow::new(hello.node, PeerState::Accepting);
             return self.peers.insert(row).map_err(|_| RejectReason::NO_RESOURCES);
         };
         let peer = self.peers.row_mut(ix).ok_or(RejectReason::FATAL)?;
         if peer.ending().is_some() || !peer.recognises(hello.node) {
-            // The peer redials after STALE. By then the old incarnation has been reported as down.
-            self.challenge(ix, now);
+            // The peer redials (`kiblnd_rejected`), until the old incarnation has gone down.
+            self.challenge(ix);
             return Err(RejectReason::STALE);
         }
         // Versions of Lustre rank NIDs differently, so both sides could lose a race. Therefore only
         // a keyway peer is ever rejected for one.
         if let PeerState::Dialling(dialler) = &mut peer.state
             && hello.extended
-            && hello.node.nid < self.shared.config.nid()
+            && hello.node.nid < self.shared.node.nid
             && dialler.wins_race()
         {
             return Err(RejectReason::RACE);
@@ -233,13 +225,12 @@ impl<S: Storage> Lnet<S> {
     fn accept_request<B: Backend<Buf = S::Buf>>(
         &mut self,
         nic: &mut Nic<B>,
-        now: Instant,
         request: Request,
         peer: Ix,
         hello: Hello,
     ) -> Result<(), Refused<Request>> {
         let own = self.own_terms();
-        let extended = hello.extended && self.shared.config.extensions;
+        let extended = hello.extended && self.shared.extensions;
         let limit = match (extended, hello.is_shallow) {
             (false, _) => own.queue_depth,
             (true, false) => self.depth.into(),
@@ -251,7 +242,7 @@ impl<S: Storage> Lnet<S> {
         let answer = self.hello(hello.node, Body::ConnAck(terms), extended);
         let (offer, depth) = (self.offer(&answer, extended), self.depth);
         debug!("LNet accepts {:?}", hello.node.nid);
-        let (connection, opened) = match self.open(nic, now, peer, terms) {
+        let (connection, opened) = match self.open(nic, peer, terms) {
             Ok(opened) => opened,
             Err(why) => return Err(Refused { why, back: request }),
         };
@@ -266,12 +257,7 @@ impl<S: Storage> Lnet<S> {
         Ok(())
     }
 
-    pub(super) fn on_event<B: Backend<Buf = S::Buf>>(
-        &mut self,
-        nic: &mut Nic<B>,
-        now: Instant,
-        event: Event,
-    ) -> Option<()> {
+    pub(super) fn on_event<B: Backend>(&mut self, nic: &mut Nic<B>, event: Event) -> Option<()> {
         let (id, ending) = match event {
             Event::Established(id) => (id, None),
             Event::Closed(id, reason) => (id, Some(reason)),
@@ -279,23 +265,18 @@ impl<S: Storage> Lnet<S> {
             _ => return None,
         };
         let (ix, _) = self.connections.iter().find(|(_, connection)| connection.is_on(id))?;
-        self.advance_handshake(nic, now, ix);
+        self.advance_handshake(nic, ix);
         self.lose_connection(nic, ix, ending?);
         Some(())
     }
 
     /// Learns how a connection's handshake went, if it was still under way.
-    pub(super) fn advance_handshake<B: Backend<Buf = S::Buf>>(
-        &mut self,
-        nic: &mut Nic<B>,
-        now: Instant,
-        ix: Ix,
-    ) -> Option<()> {
+    pub(super) fn advance_handshake<B: Backend>(&mut self, nic: &mut Nic<B>, ix: Ix) -> Option<()> {
         let connection = self.connections.row_mut(ix)?;
         let taken = matches!(connection.state, ConnectionState::Connecting(..))
             .then(|| take(&mut connection.state));
         let Some(ConnectionState::Connecting(connecting, asked)) = taken else { return None };
-        let (nid, own) = (connection.node.nid, self.shared.config.node());
+        let (nid, own) = (connection.node.nid, self.shared.node);
         let (mut hello, mut rejection) = (Err(ProtocolError::Short), None);
         let progress = connecting.advance(nic, |bytes| {
             if let Some(asked) = asked {
@@ -308,7 +289,7 @@ impl<S: Storage> Lnet<S> {
                 connection.state = ConnectionState::Connecting(connecting, asked)
             }
             Progress::Up(up) => {
-                if let Err(error) = self.establish(nic, now, ix, up, asked.map(|_| hello)) {
+                if let Err(error) = self.establish(nic, ix, up, asked.map(|_| hello)) {
                     self.end_connection(nic, ix, error);
                 }
             }
@@ -326,7 +307,7 @@ impl<S: Storage> Lnet<S> {
                 if let Some(rejection) = &rejection
                     && let PeerState::Dialling(dialler) = &mut self.peers.row_mut(peer)?.state
                 {
-                    dialler.rejected(rejection, now);
+                    dialler.rejected(rejection, self.shared.now);
                     self.shared.wake_at(Instant::ZERO);
                 }
                 let reason =
@@ -338,10 +319,9 @@ impl<S: Storage> Lnet<S> {
     }
 
     /// Puts a connection to use, with the peer's `answer` if we dialled.
-    fn establish<B: Backend<Buf = S::Buf>>(
+    fn establish<B: Backend>(
         &mut self,
         nic: &mut Nic<B>,
-        now: Instant,
         ix: Ix,
         up: Up,
         answer: Option<Result<Hello, ProtocolError>>,
@@ -357,14 +337,14 @@ impl<S: Storage> Lnet<S> {
             }
             peer.node = hello.node;
             connection.node = hello.node;
-            let extended = hello.extended && self.shared.config.extensions;
+            let extended = hello.extended && self.shared.extensions;
             connection.agree(hello.terms, self.depth, extended);
         }
         connection.pulls = connection.extended && depths.local_initiator_depth > 0;
         connection.is_pulled = connection.extended && depths.local_responder_resources > 0;
-        connection.last_sent = now;
+        connection.last_sent = self.shared.now;
         debug!("LNet connection with {:?} is up", connection.node.nid);
-        self.shared.wake_at(now.plus_nanos(self.shared.keep_alive_ns));
+        self.shared.wake_at(self.shared.now.plus_nanos(self.shared.keep_alive_ns));
         self.schedule(ix);
         self.on_established(ix);
         Ok(())

@@ -71,6 +71,7 @@ mod context;
 mod credits;
 mod endpoint;
 mod event;
+mod failure;
 mod handshake;
 mod layout;
 mod memory;
@@ -91,7 +92,8 @@ pub use crate::wire::lnet::{
 pub use bulk::Bulk;
 pub use config::Config;
 pub use endpoint::Lnet;
-pub use event::{Call, Done, Event, Failure, Reason};
+pub use event::{Call, Done, Event};
+pub use failure::{Failure, Reason};
 pub use pairing::{Pair, Pairs, pair};
 pub use peer::{Peer, Step};
 pub use request::{Get, Put, Request};

@@ -162,19 +162,14 @@ mod tests {
     }
 
     #[test]
-    fn a_source_fragment_may_end_inside_a_sink_fragment() {
-        assert_eq!(runs(pair(apart(&[100, 300]), apart(&[400]))), [(0, 0, 100), (1000, 100, 300)]);
-    }
-
-    #[test]
-    fn a_longer_source_skips_no_bytes_and_overwrites_none() {
-        assert_eq!(runs(pair(apart(&[100, 500]), apart(&[400]))), [(0, 0, 100), (1000, 100, 300)]);
-    }
-
-    #[test]
-    fn a_short_next_fragment_does_not_underflow() {
-        let pairs = pair(apart(&[100, 50, 250]), apart(&[400]));
-        assert_eq!(runs(pairs), [(0, 0, 100), (1000, 100, 50), (2000, 150, 250)]);
+    fn a_source_fragment_may_end_inside_a_sink_fragment_whatever_follows_it() {
+        for (source, rest) in [
+            (&[100, 300][..], &[(1000, 100, 300)][..]),
+            (&[100, 500], &[(1000, 100, 300)]),
+            (&[100, 50, 250], &[(1000, 100, 50), (2000, 150, 250)]),
+        ] {
+            assert_eq!(runs(pair(apart(source), apart(&[400]))), [&[(0, 0, 100)], rest].concat());
+        }
     }
 
     #[test]

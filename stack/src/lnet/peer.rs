@@ -127,7 +127,7 @@ impl PeerRow {
 }
 
 /// The attempts to connect to a peer.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Dialler {
     pub(super) port: u16,
     pub(super) terms: Terms,
@@ -149,17 +149,8 @@ impl Dialler {
     /// After winning this many races, our own attempt is taken to be stuck.
     const MAX_RACES: u8 = 20;
 
-    pub(super) const fn new(port: u16, terms: Terms) -> Self {
-        Self {
-            port,
-            terms,
-            due: Some(Instant::ZERO),
-            since: None,
-            rejection: None,
-            is_privileged: false,
-            pauses: 0,
-            races: 0,
-        }
+    pub(super) fn new(port: u16, terms: Terms) -> Self {
+        Self { port, terms, due: Some(Instant::ZERO), ..Self::default() }
     }
 
     pub(super) fn pause(&mut self, now: Instant) {
@@ -176,8 +167,8 @@ impl Dialler {
             RejectReason::FRAGMENTS => lower(&mut ours.fragments, theirs.fragments),
             RejectReason::QUEUE_DEPTH => lower(&mut ours.queue_depth, theirs.queue_depth),
             // With `require_privileged_port`, Lustre rejects before it has looked up the interface
-            // whose incarnation it would give. Most callers may not bind such a port, so it is
-            // tried only now.
+            // whose incarnation it would give (`kiblnd_passive_connect`). Most callers may not bind
+            // such a port, so it is tried only now.
             RejectReason::FATAL if rejection.incarnation == 0 && !self.is_privileged => {
                 self.is_privileged = true;
                 Some(())

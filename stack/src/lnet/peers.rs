@@ -2,6 +2,7 @@
 
 use core::net::SocketAddrV4;
 
+use super::context::Shared;
 use super::peer::{Dialler, PeerRow, PeerState, UpEvent};
 use super::{Event, Lnet, Nid, Peer, Reason, Step};
 use crate::invariant::Expected;
@@ -20,7 +21,7 @@ impl<S: Storage> Lnet<S> {
     /// Refused with [`Error::InUse`] if that node is a peer already, until its [`Event::Down`].
     /// The token must be [`advance`](Self::advance)d or [`close`](Self::close)d, or its row leaks.
     pub fn connect(&mut self, address: SocketAddrV4) -> Result<Peer<Pending>, Error> {
-        let nid = Nid::o2ib(*address.ip(), self.shared.config.network);
+        let nid = Nid::o2ib(*address.ip(), self.shared.network);
         let dialling = PeerState::Dialling(Dialler::new(address.port(), self.own_terms()));
         let ix = match self.peer_named(nid).and_then(|ix| Some(ix).zip(self.peers.row_mut(ix))) {
             None => self.peers.insert(PeerRow::new(Node { nid, incarnation: 0 }, dialling))?,
@@ -75,14 +76,14 @@ impl<S: Storage> Lnet<S> {
     ///
     /// Anyone can forge one, so a connection that is up ends only if its peer no longer acknowledges
     /// a message. A peer that has no such connection has nothing to lose, and goes down at once.
-    pub(super) fn challenge(&mut self, peer: Ix, now: Instant) {
+    pub(super) fn challenge(&mut self, peer: Ix) {
         debug!("LNet probes peer {:?}, which a request says has restarted", peer.position());
         let mut is_connected = false;
         for ix in places(&self.connections) {
             if self.connections.get(ix).is_some_and(|it| it.peer == peer && it.is_up())
                 && let Some(cx) = self.schedule(ix)
             {
-                cx.connection.challenge(now);
+                cx.connection.challenge(cx.shared.now);
                 is_connected = true;
             }
         }
@@ -108,7 +109,7 @@ impl<S: Storage> Lnet<S> {
     }
 
     /// Ends a connection that has failed under us. The NIC may know a better reason than `seen`.
-    pub(super) fn lose_connection<B: Backend<Buf = S::Buf>>(
+    pub(super) fn lose_connection<B: Backend>(
         &mut self,
         nic: &mut Nic<B>,
         ix: Ix,
@@ -125,12 +126,7 @@ impl<S: Storage> Lnet<S> {
         }
     }
 
-    pub(super) fn end_connection<B: Backend<Buf = S::Buf>>(
-        &mut self,
-        nic: &mut Nic<B>,
-        ix: Ix,
-        reason: Reason,
-    ) {
+    pub(super) fn end_connection<B: Backend>(&mut self, nic: &mut Nic<B>, ix: Ix, reason: Reason) {
         if let Some(connection) = self.connections.row_mut(ix).filter(|c| !c.is_closed()) {
             connection.disconnect(nic);
             self.on_closed(ix, reason);
@@ -152,7 +148,7 @@ impl<S: Storage> Lnet<S> {
         Some(())
     }
 
-    pub(super) fn free_connection<B: Backend<Buf = S::Buf>>(&mut self, nic: &mut Nic<B>, ix: Ix) {
+    pub(super) fn free_connection<B: Backend>(&mut self, nic: &mut Nic<B>, ix: Ix) {
         let Some(connection) = self.connections.remove(ix).expected() else { return };
         // An engine with too many live domains refuses, and this one then stays, empty.
         log_refusal(nic.destroy_pd(connection.pd));
@@ -162,11 +158,8 @@ impl<S: Storage> Lnet<S> {
         self.peers_changed = true;
     }
 
-    pub(super) fn run_peer_timers<B: Backend<Buf = S::Buf>>(
-        &mut self,
-        nic: &mut Nic<B>,
-        now: Instant,
-    ) {
+    pub(super) fn run_peer_timers<B: Backend<Buf = S::Buf>>(&mut self, nic: &mut Nic<B>) {
+        let now = self.shared.now;
         for ix in places(&self.peers) {
             let Some(PeerRow { state: PeerState::Dialling(dialler), connections, .. }) =
                 self.peers.get_mut(ix)
@@ -187,7 +180,7 @@ impl<S: Storage> Lnet<S> {
             }
             let dialler = *dialler;
             self.shared.wake_at(dialler.due.map_or(give_up_at, |due| due.min(give_up_at)));
-            if is_due && let Err(error) = self.dial(nic, now, ix, &dialler) {
+            if is_due && let Err(error) = self.dial(nic, ix, &dialler) {
                 // The port was only a guess at the cause, so the rejection is what to report.
                 let rejection = dialler.rejection.filter(|_| dialler.is_privileged);
                 self.fail_peer(ix, rejection.map_or(error.into(), Reason::Rejected));
@@ -195,12 +188,8 @@ impl<S: Storage> Lnet<S> {
         }
     }
 
-    pub(super) fn run_connection_timers<B: Backend<Buf = S::Buf>>(
-        &mut self,
-        nic: &mut Nic<B>,
-        now: Instant,
-    ) {
-        let (timeout, keep_alive) = (self.shared.timeout_ns, self.shared.keep_alive_ns);
+    pub(super) fn run_connection_timers<B: Backend>(&mut self, nic: &mut Nic<B>) {
+        let Shared { now, timeout_ns: timeout, keep_alive_ns: keep_alive, .. } = self.shared;
         for ix in places(&self.connections) {
             let Some(connection) = self.connections.get(ix).filter(|c| !c.is_closed()) else {
                 continue;
@@ -224,9 +213,8 @@ impl<S: Storage> Lnet<S> {
 
     /// The next event that says that a peer is up. It is reported before the peer's requests.
     pub(super) fn next_up_event(&mut self) -> Option<Event<S::Buf>> {
-        let mut peers = self.peers_changed.then(|| self.peers.iter())?;
-        let (ix, _) = peers.find(|(_, peer)| peer.up_event.is_some())?;
-        drop(peers);
+        let peers = self.peers_changed.then_some(&self.peers)?;
+        let (ix, _) = peers.iter().find(|(_, peer)| peer.up_event.is_some())?;
         let (handle, peer) = (self.peers.handle(ix), self.peers.row_mut(ix)?);
         Some(match peer.up_event.take()? {
             UpEvent::Dialled => Event::Up(peer.node.nid),

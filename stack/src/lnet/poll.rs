@@ -36,20 +36,23 @@ impl<S: Storage> Lnet<S> {
         nic: &mut Nic<B>,
         now: Instant,
     ) -> Option<Event<S::Buf>> {
+        self.shared.now = now;
         for _ in 0..MAX_ROUNDS {
             while let Some(done) = nic.poll(&self.cq) {
-                self.complete(nic, now, done);
+                self.complete(nic, done);
             }
             while let Some(event) = nic.poll_event(&self.cq) {
-                self.on_event(nic, now, event);
+                self.on_event(nic, event);
             }
             while let Some(request) = self.listener.as_ref().and_then(|port| nic.incoming(port)) {
-                self.on_request(nic, now, request);
+                self.on_request(nic, request);
             }
             if self.shared.next_timer.take_if(|next_timer| *next_timer <= now).is_some() {
-                self.run_peer_timers(nic, now);
-                self.run_connection_timers(nic, now);
-                self.run_transfer_timers(nic, now);
+                self.run_peer_timers(nic);
+                self.run_connection_timers(nic);
+                for ix in places(&self.shared.transfers) {
+                    self.run_transfer_timer(nic, ix);
+                }
             }
             // Requests come before posting, so that their answers can carry the credits.
             if let Some(event) = self.next_up_event().or_else(|| self.next_request()) {
@@ -58,9 +61,9 @@ impl<S: Storage> Lnet<S> {
             // Work posted on a failed queue pair is flushed at once with no wake-up, so poll again.
             let posted = self.scheduled.first().is_some();
             while let Some(connection) = self.connections.pop(&mut self.scheduled) {
-                self.work(nic, now, connection);
+                self.work(nic, connection);
             }
-            if let Some(event) = self.next_done(nic, now).or_else(|| self.next_down_event()) {
+            if let Some(event) = self.next_done(nic).or_else(|| self.next_down_event()) {
                 return Some(event);
             } else if !posted && self.deadline().is_none_or(|deadline| deadline > now) {
                 return None;
@@ -82,12 +85,12 @@ impl<S: Storage> Lnet<S> {
         self.schedule(self.shared.transfers.row(transfer)?.connection.expected()?)
     }
 
-    fn work<B: Backend<Buf = S::Buf>>(&mut self, nic: &mut Nic<B>, now: Instant, ix: Ix) {
+    fn work<B: Backend<Buf = S::Buf>>(&mut self, nic: &mut Nic<B>, ix: Ix) {
         let Some(connection) = self.connections.row_mut(ix) else { return };
         connection.is_scheduled = false;
         if connection.is_up() {
             let cx = Context { ix, connection, shared: &mut self.shared };
-            if let Err(error) = (Sender { cx, nic, now }).run() {
+            if let Err(error) = (Sender { cx, nic }).run() {
                 self.end_connection(nic, ix, error.into());
             }
         } else if connection.finish() {
@@ -98,13 +101,12 @@ impl<S: Storage> Lnet<S> {
     fn complete<B: Backend<Buf = S::Buf>>(
         &mut self,
         nic: &mut Nic<B>,
-        now: Instant,
         done: crate::Done<S::Buf>,
     ) -> Option<()> {
         let Tag { connection: ix, transfer } = Tag::unpack(done.tag).expected()?;
         let (kind, result, buffer) = (done.kind, done.result, done.into_buffer());
         // A completion can come before the event that explains it.
-        self.advance_handshake(nic, now, ix);
+        self.advance_handshake(nic, ix);
         if let Err(failure) = result
             && self.connections.row(ix)?.is_up()
         {
@@ -117,7 +119,7 @@ impl<S: Storage> Lnet<S> {
             decrement(&mut counts.receives);
             match result {
                 Ok(outcome) if !cx.connection.is_closed() => {
-                    self.receive(nic, now, ix, buffer.expected()?, outcome.len);
+                    self.receive(nic, ix, buffer.expected()?, outcome.len);
                 }
                 _ => cx.shared.spares.put(buffer),
             }
@@ -150,7 +152,6 @@ impl<S: Storage> Lnet<S> {
     fn receive<B: Backend<Buf = S::Buf>>(
         &mut self,
         nic: &mut Nic<B>,
-        now: Instant,
         ix: Ix,
         message: S::Buf,
         len: usize,
@@ -160,25 +161,22 @@ impl<S: Storage> Lnet<S> {
             self.on_established(ix);
         }
         let mut cx = self.schedule(ix)?;
-        match cx.receive(message.get(..len).unwrap_or_default()) {
-            Ok(Action::Offer(transfer)) => {
-                cx.keep(transfer, message);
-                cx.offer(transfer, now);
-            }
-            Ok(Action::Move(transfer)) => {
-                cx.keep(transfer, message);
-                cx.enter(transfer, Stage::Moving);
-            }
+        let action = cx.receive(message.get(..len).unwrap_or_default());
+        match action {
+            Ok(Action::Offer(transfer) | Action::Move(transfer)) => cx.keep(transfer, message),
+            _ => cx.shared.spares.put(message),
+        }
+        match action {
+            Ok(Action::Offer(transfer)) => cx.offer(transfer),
+            Ok(Action::Move(transfer)) => cx.enter(transfer, Stage::Moving),
             Ok(Action::Answered(transfer)) => {
-                cx.shared.spares.put(message);
                 // An ACK can overtake the message that ends the rendezvous.
                 if cx.transfer(transfer).ok()?.stage == Stage::AwaitingAnswer {
                     self.schedule_owner(transfer)?.enter(transfer, Stage::Ending);
                 }
             }
             Ok(Action::Reply { reply, get }) => {
-                cx.shared.spares.put(message);
-                cx.start(reply, Stage::Offered, now);
+                cx.start(reply, Stage::Offered);
                 if let Some(get) = get {
                     cx.serve(reply);
                     self.schedule_owner(get)?.enter(get, Stage::Ending);
@@ -186,27 +184,13 @@ impl<S: Storage> Lnet<S> {
                     cx.refuse(reply, Errno::NO_MATCH);
                 }
             }
-            Ok(Action::Nothing) => cx.shared.spares.put(message),
-            Err(reason) => {
-                cx.shared.spares.put(message);
-                self.end_connection(nic, ix, reason);
-            }
+            Ok(Action::Nothing) => {}
+            Err(reason) => self.end_connection(nic, ix, reason),
         }
         Some(())
     }
 
-    fn run_transfer_timers<B: Backend<Buf = S::Buf>>(&mut self, nic: &mut Nic<B>, now: Instant) {
-        for ix in places(&self.shared.transfers) {
-            self.run_transfer_timer(nic, now, ix);
-        }
-    }
-
-    fn run_transfer_timer<B: Backend<Buf = S::Buf>>(
-        &mut self,
-        nic: &mut Nic<B>,
-        now: Instant,
-        ix: Ix,
-    ) -> Option<()> {
+    fn run_transfer_timer<B: Backend>(&mut self, nic: &mut Nic<B>, ix: Ix) -> Option<()> {
         let timeout = self.shared.timeout_ns;
         let transfer = self.shared.transfers.get_mut(ix)?;
         let (deadline, connection) = (transfer.deadline(timeout)?, transfer.connection.expected()?);
@@ -214,7 +198,7 @@ impl<S: Storage> Lnet<S> {
             Stage::Ending if transfer.posted == 0 => {
                 self.schedule(connection)?.enter(ix, Stage::Ending)
             }
-            _ if deadline > now => self.shared.wake_at(deadline),
+            _ if deadline > self.shared.now => self.shared.wake_at(deadline),
             Stage::Offered => {
                 self.shared.wake_at(self.shared.transfers.row(ix)?.started.plus_nanos(timeout));
                 self.schedule(connection)?.refuse(ix, Errno::TIMED_OUT);
@@ -244,17 +228,13 @@ impl<S: Storage> Lnet<S> {
     }
 
     /// Frees finished transfers, up to the first that has a buffer to give back.
-    fn next_done<B: Backend<Buf = S::Buf>>(
-        &mut self,
-        nic: &mut Nic<B>,
-        now: Instant,
-    ) -> Option<Event<S::Buf>> {
+    fn next_done<B: Backend<Buf = S::Buf>>(&mut self, nic: &mut Nic<B>) -> Option<Event<S::Buf>> {
         loop {
             let ix = self.shared.transfers.pop(&mut self.shared.finished)?;
             let transfer = self.shared.transfers.row_mut(ix)?;
             if transfer.memory.revoke(nic, &transfer.layout).is_err() {
                 transfer.stage = Stage::Ending;
-                self.shared.wake_at(now.plus(REVOKE_RETRY));
+                self.shared.wake_at(self.shared.now.plus(REVOKE_RETRY));
                 continue;
             }
             let mut transfer = self.shared.transfers.remove(ix).expected()?;

@@ -1,12 +1,11 @@
 //! What the messages of a peer do.
 
 use super::connection::increment;
-use super::context::{Context, Shared};
+use super::context::Context;
 use super::layout::Layout;
 use super::memory::Memory;
 use super::transfer::{Stage, Transfer};
 use super::{Address, Call, Errno, Failure, MAX_TRANSFER, Nid, Ping, ProtocolError, Reason};
-use crate::Instant;
 use crate::storage::Storage;
 use crate::table::Ix;
 use crate::wire::lnet::{Body, Cookie, Handle, Header, Message, Node, Operation};
@@ -28,7 +27,7 @@ pub(super) enum Action {
     },
 }
 
-/// Checks that a message is between these two nodes.
+/// Checks that a message is between these two nodes, as `kiblnd_rx_complete` does.
 pub(super) fn check_endpoints(
     message: &Message<'_>,
     from: Node,
@@ -57,7 +56,7 @@ fn outcome(status: Result<u32, Errno>, len: u32) -> Result<Result<u32, Failure>,
 impl<S: Storage> Context<'_, S> {
     pub(super) fn receive(&mut self, bytes: &[u8]) -> Result<Action, Reason> {
         let message = Message::parse(bytes)?;
-        let (peer, own) = (self.connection.node, self.shared.config.node());
+        let (peer, own) = (self.connection.node, self.shared.node);
         check_endpoints(&message, peer, own)?;
         if let Body::Immediate { header, .. }
         | Body::PutReq { header, .. }
@@ -104,7 +103,8 @@ impl<S: Storage> Context<'_, S> {
                 // A REPLY is never longer than its sink, so it is declined only if its GET has gone.
                 let status =
                     if transfer.is_large_reply { status.and(Err(Errno::NO_MATCH)) } else { status };
-                // Only the ACK tells a PUT that was cut to nothing from one that matched nothing.
+                // Only the ACK tells a PUT that was cut to nothing from one that matched nothing
+                // (`kiblnd_recv`).
                 if status.is_err() || transfer.answer.is_none() {
                     transfer.conclude(outcome(status, 0)?);
                 }
@@ -248,10 +248,9 @@ impl<S: Storage> Context<'_, S> {
     }
 
     /// Hands a peer's request to the application, unless it is a ping.
-    pub(super) fn offer(&mut self, ix: Ix, now: Instant) {
-        self.start(ix, Stage::Offered, now);
-        let Shared { transfers, .. } = &mut *self.shared;
-        if let Some(transfer) = transfers.row_mut(ix)
+    pub(super) fn offer(&mut self, ix: Ix) {
+        self.start(ix, Stage::Offered);
+        if let Ok(transfer) = self.transfer(ix)
             && (transfer.call, transfer.address) == (Call::Reply, Address::PING)
         {
             transfer.memory = Memory::Ping;

@@ -1,6 +1,8 @@
 //! What a connection posts: receives, messages, READs and WRITEs.
 
-use super::connection::{Connection, ConnectionState, Tag, increment, receives_for, sends_for};
+use super::connection::{
+    Connection, ConnectionState, Tag, WorkCounts, increment, receives_for, sends_for,
+};
 use super::context::Context;
 use super::layout::{Layout, span};
 use super::memory::Memory;
@@ -15,20 +17,17 @@ use crate::table::{Ix, Spares};
 use crate::transport::Carries;
 use crate::wire::lnet::{Body, Descriptor, Handle, Header, Message, Operation, Order, PID};
 use crate::{
-    Access, Backend, Error, Inline, Instant, Limit, Nic, Piece, Qp, Rc, Refused, Remote, Table,
-    Work,
+    Access, Backend, Error, Inline, Limit, Nic, Piece, Qp, Rc, Refused, Remote, Table, Work,
 };
 
+/// The receives that a peer keeps for them (`IBLND_OOB_MSGS`).
 const MAX_NOOPS: u16 = 2;
 /// Every connection has its share of the buffers, so this does not happen.
 const NO_BUFFER: Error = Error::TableFull(Table::Messages);
 
 fn qp(state: &ConnectionState) -> Result<&Qp<Rc, Rts>, Error> {
-    if let ConnectionState::Up(up) = state {
-        Ok(up.qp())
-    } else {
-        impossible().ok_or(Error::WrongState)
-    }
+    let ConnectionState::Up(up) = state else { return impossible().ok_or(Error::WrongState) };
+    Ok(up.qp())
 }
 
 /// Posts `work`. A refusal has its buffer, if it had one.
@@ -45,20 +44,21 @@ where
     posted.map_err(|refused| refused.map(|work| work.into_buffers().next()))
 }
 
-/// Posts receives until `count` reaches `wanted`.
+/// Posts all the receives of a connection of `depth`, but for those that transfers hold.
 pub(super) fn post_receives<S: Storage, B: Backend<Buf = S::Buf>>(
-    (nic, qp): (&mut Nic<B>, &Qp<Rc, impl Takes<Recv>>),
+    nic: &mut Nic<B>,
+    qp: &Qp<Rc, impl Takes<Recv>>,
     (connection, spares): (Ix, &mut Spares<S>),
-    count: &mut u16,
-    wanted: u16,
+    counts: &mut WorkCounts,
+    depth: u8,
 ) -> Result<(), Error> {
-    while *count < wanted {
+    while counts.receives < receives_for(depth).saturating_sub(counts.held) {
         let work = Work::recv(spares.take().expected().ok_or(NO_BUFFER)?);
         post(nic, qp, work, Tag { connection, transfer: None }).map_err(|refused| {
             spares.put(refused.back);
             refused.why
         })?;
-        increment(count);
+        increment(&mut counts.receives);
     }
     Ok(())
 }
@@ -67,7 +67,6 @@ pub(super) fn post_receives<S: Storage, B: Backend<Buf = S::Buf>>(
 pub(super) struct Sender<'a, S: Storage, B> {
     pub(super) cx: Context<'a, S>,
     pub(super) nic: &'a mut Nic<B>,
-    pub(super) now: Instant,
 }
 
 impl<S: Storage, B: Backend<Buf = S::Buf>> Sender<'_, S, B> {
@@ -77,13 +76,13 @@ impl<S: Storage, B: Backend<Buf = S::Buf>> Sender<'_, S, B> {
             && self.cx.connection.credits.open()
         {
             self.cx.transfer(ix)?.counted = true;
-            self.cx.start(ix, Stage::Starting, self.now);
+            self.cx.start(ix, Stage::Starting);
         }
         while self.has_room() && self.step()? {}
 
         self.replenish()?;
         let Connection { credits, counts, last_sent, is_challenged, .. } = &*self.cx.connection;
-        let is_idle = last_sent.plus_nanos(self.cx.shared.keep_alive_ns) <= self.now;
+        let is_idle = last_sent.plus_nanos(self.cx.shared.keep_alive_ns) <= self.cx.shared.now;
         let probes = counts.sends == 0 && (is_idle || *is_challenged);
         if (credits.are_due() || probes) && counts.noops < MAX_NOOPS && self.has_room() {
             self.send(None, Body::Noop)?;
@@ -123,7 +122,7 @@ impl<S: Storage, B: Backend<Buf = S::Buf>> Sender<'_, S, B> {
 
     fn request(&mut self, ix: Ix, is_immediate: bool) -> Result<Stage, Error> {
         let cookie = self.cx.shared.cookie(ix);
-        let handle = Handle([self.cx.shared.config.incarnation.get(), cookie.0]);
+        let handle = Handle([self.cx.shared.node.incarnation, cookie.0]);
         let is_pulled = self.cx.connection.is_pulled;
         let transfer = self.cx.transfer(ix)?;
         let (address, user_data, len) = (transfer.address, transfer.user_data, transfer.len);
@@ -218,7 +217,7 @@ impl<S: Storage, B: Backend<Buf = S::Buf>> Sender<'_, S, B> {
         for pair in pairs().offsets(t.moved.into(), t.moved.into()).take(room.into()) {
             let there = Remote { address: pair.sink, rkey: remote.rkey() };
             let posted = if is_ping {
-                let ping = Ping::of(shared.config.nid());
+                let ping = Ping::of(shared.node.nid);
                 let bytes = ping.get(span(pair.source, pair.len)).and_then(Inline::copy);
                 post(self.nic, qp, Work::write(bytes.ok_or(Error::OutOfBounds)?, there), tag)
             } else if pulls {
@@ -287,7 +286,7 @@ impl<S: Storage, B: Backend<Buf = S::Buf>> Sender<'_, S, B> {
     }
 
     fn header(&mut self, ix: Ix, operation: Operation) -> Result<Header, Error> {
-        let (from, transfer) = (self.cx.shared.config.nid(), self.cx.transfer(ix)?);
+        let (from, transfer) = (self.cx.shared.node.nid, self.cx.transfer(ix)?);
         Ok(Header { to: transfer.peer, from, to_pid: transfer.peer_pid, from_pid: PID, operation })
     }
 
@@ -295,13 +294,7 @@ impl<S: Storage, B: Backend<Buf = S::Buf>> Sender<'_, S, B> {
     fn replenish(&mut self) -> Result<(), Error> {
         let Context { ix, connection, shared } = &mut self.cx;
         let Connection { state, counts, credits, .. } = &mut **connection;
-        let wanted = receives_for(credits.depth()).saturating_sub(counts.held);
-        post_receives(
-            (self.nic, qp(state)?),
-            (*ix, &mut shared.spares),
-            &mut counts.receives,
-            wanted,
-        )
+        post_receives(self.nic, qp(state)?, (*ix, &mut shared.spares), counts, credits.depth())
     }
 
     /// Sends a message with the credits that are owed. An immediate one takes its transfer's bytes.
@@ -309,7 +302,7 @@ impl<S: Storage, B: Backend<Buf = S::Buf>> Sender<'_, S, B> {
         self.replenish()?;
         let Context { ix, connection, shared } = &mut self.cx;
         let Connection { state, counts, credits, node, last_sent, .. } = &mut **connection;
-        let (from, returned) = (shared.config.node(), credits.sending(body.costs_credit()));
+        let (from, returned) = (shared.node, credits.sending(body.costs_credit()));
         let message = Message { order: Order::Little, credits: returned, from, to: *node, body };
         let (qp, transfer) = (qp(state)?, owner.and_then(|ix| shared.transfers.row_mut(ix)));
 
@@ -336,7 +329,7 @@ impl<S: Storage, B: Backend<Buf = S::Buf>> Sender<'_, S, B> {
             shared.spares.put(refused.back);
             refused.why
         })?;
-        *last_sent = self.now;
+        *last_sent = shared.now;
         counts.staged = counts.staged.saturating_add(inline.is_none().into());
         increment(&mut counts.sends);
         if let Some(transfer) = transfer {

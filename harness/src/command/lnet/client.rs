@@ -63,7 +63,8 @@ impl Program for Client<'_> {
         let Self { options, server, own, errand } = self;
         let mut node = Node::new(endpoint, server.config_at(own), 1)?;
         let started = Instant::now();
-        let size = Session::open(&mut node, server).and_then(|mut session| match &errand {
+        let session = node.connect(server.socket()).map(|peer| Session { node: &mut node, peer });
+        let size = session.and_then(|mut session| match &errand {
             Errand::Put { name, path, file } => {
                 session.put(*name, file).with_context(|| format!("cannot put {}", path.display()))
             }
@@ -96,11 +97,7 @@ struct Session<'n, 'e, H: Host> {
     peer: Peer<Up>,
 }
 
-impl<'n, 'e, H: Host> Session<'n, 'e, H> {
-    fn open(node: &'n mut Node<'e, H>, server: &Server) -> Result<Self> {
-        node.connect(server.socket()).map(|peer| Self { node, peer })
-    }
-
+impl<H: Host> Session<'_, '_, H> {
     /// Moves every block of a file, several at once.
     fn each_block(
         &mut self,

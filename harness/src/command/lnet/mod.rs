@@ -19,6 +19,7 @@ use keyway::lnet::{Config, MAX_TRANSFER, PORT};
 use super::backend;
 use super::options::{Options, Usage, host_address};
 use client::{Client, Errand};
+use server::Serve;
 
 /// The portal of a file's blocks. The offset counts blocks, and a PUT's user data is the file's size.
 const BLOCKS: u32 = 60;
@@ -115,11 +116,7 @@ pub(crate) fn run(options: &Options, args: &Args) -> Result<()> {
             let allowed = access::allowed(options, server.address, allow)?;
             let needs = node::needs(server.address, server::MAX_CLIENTS);
             let store = store::Store::at(store)?;
-            return backend::run(
-                options,
-                &needs,
-                server::Serve { options, server, store, allowed },
-            );
+            return backend::run(options, &needs, Serve { options, server, store, allowed });
         }
         Args::Put(Transfer { route, match_bits, file }) => (route, Errand::put(*match_bits, file)?),
         Args::Get(Transfer { route, match_bits, file }) => (route, Errand::get(*match_bits, file)?),

@@ -240,16 +240,16 @@ impl<H: Host> Service<'_, H> {
         let download = &mut self.clients.entry(request.peer()).or_default().download;
         let source = match (portal, &mut *download) {
             (FILES, _) => match self.store.open(match_bits) {
-                Ok(opened) => Ok(self
-                    .node
-                    .endpoint
-                    .buffer_with(&download.insert(opened).size.to_le_bytes())?),
+                Ok(opened) => {
+                    let size = download.insert(opened).file.size();
+                    Ok(self.node.endpoint.buffer_with(&size.to_le_bytes())?)
+                }
                 Err(errno) => Err(errno),
             },
-            (BLOCKS, Some(file)) if file.name == match_bits => {
-                let (at, len) = block(file.size, offset).unwrap_or_default();
+            (BLOCKS, Some(open)) if open.name == match_bits => {
+                let (at, len) = block(open.file.size(), offset).unwrap_or_default();
                 let mut buffer = self.node.buffer(len)?;
-                file.read(at, &mut buffer).map(|()| buffer)
+                open.read(at, &mut buffer).map(|()| buffer)
             }
             _ => Err(Errno::NO_MATCH),
         };
@@ -276,15 +276,12 @@ impl<H: Host> Service<'_, H> {
     fn gone(&mut self, peer: Nid, reason: Reason) {
         let Client { upload, download, .. } = self.clients.remove(&peer).unwrap_or_default();
         // Over TCP, a client that is killed can look like one that said goodbye.
-        match (upload, download.filter(Download::is_unfinished)) {
-            (Some(upload), _) => {
-                output::log(format_args!("{peer}: {} is not stored: {reason}", upload.name))
-            }
-            (_, Some(file)) => {
-                output::log(format_args!("{peer}: {} was not all fetched: {reason}", file.name))
-            }
-            _ if reason == Reason::Closed(CloseReason::Peer) => {}
-            _ => output::log(format_args!("{peer}: {reason}")),
-        }
+        let loss = match (upload, download.filter(Download::is_unfinished)) {
+            (Some(upload), _) => format!("{} is not stored: ", upload.name),
+            (_, Some(file)) => format!("{} was not all fetched: ", file.name),
+            _ if reason == Reason::Closed(CloseReason::Peer) => return,
+            _ => String::new(),
+        };
+        output::log(format_args!("{peer}: {loss}{reason}"));
     }
 }

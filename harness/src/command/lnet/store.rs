@@ -38,7 +38,7 @@ impl Store {
 
     pub(super) fn open(&self, name: u64) -> Result<Download, Errno> {
         match Source::open(&self.folder.join(name.to_string())) {
-            Ok(file) => Ok(Download { name, size: file.size(), file, read_to: 0 }),
+            Ok(file) => Ok(Download { name, file, read_to: 0 }),
             Err(error) if error.kind() == ErrorKind::NotFound => Err(Errno::NO_MATCH),
             Err(error) => Err(complain(name, &error)),
         }
@@ -56,14 +56,13 @@ fn create_durably(folder: &Path) -> io::Result<()> {
 /// A file as it was when a client opened it, even if it is replaced meanwhile.
 pub(super) struct Download {
     pub(super) name: u64,
-    pub(super) size: u64,
-    file: Source,
+    pub(super) file: Source,
     read_to: u64,
 }
 
 impl Download {
-    pub(super) const fn is_unfinished(&self) -> bool {
-        self.read_to < self.size
+    pub(super) fn is_unfinished(&self) -> bool {
+        self.read_to < self.file.size()
     }
 
     pub(super) fn read(&mut self, at: u64, bytes: &mut [u8]) -> Result<(), Errno> {

@@ -88,9 +88,8 @@ pub(super) fn serve<H: Host>(
 ) -> Result<()> {
     let SocketAddr::V4(address) = listener.address() else { bail!("LNet needs an IPv4 address") };
     let mut node = Node::new(endpoint, node::config(*address.ip()), 1)?;
-    let terms = Terms { queue_depth: 0, fragments: 0, message_size: 0 };
-    let wait =
-        Rejection { version: VERSION, reason: RejectReason::NOT_READY, incarnation: 0, terms };
+    let (reason, terms) = (RejectReason::NOT_READY, Terms::default());
+    let wait = Rejection { version: VERSION, reason, incarnation: 0, terms };
     let nic = node.endpoint.nic();
     nic.reject(request, &wait.to_bytes()).map_err(Refused::give_up)?;
     nic.unlisten(listener).map_err(Refused::give_up)?;

@@ -54,6 +54,7 @@ struct Lent {
 }
 
 /// Its number is its match bits, and picks its bytes.
+#[derive(Default)]
 struct Transfer {
     /// The initiator's and the target's.
     hosts: [usize; 2],
@@ -210,26 +211,16 @@ impl LnetApps {
     }
 
     /// Checks a request against what was sent, and returns the number of its transfer.
-    fn identify<F: Fabric>(
-        &mut self,
-        world: &World<F>,
-        host: usize,
-        request: &Event<Audited>,
-    ) -> usize {
-        let (address, size, from, is_put) = match request {
-            Event::Put(put) => (put.address(), put.size(), put.peer(), true),
-            Event::Get(get) => (get.address(), get.size(), get.peer(), false),
+    fn identify<F: Fabric>(&mut self, world: &World<F>, host: usize, it: &Event<Audited>) -> usize {
+        let (from, address, size, is_put) = match it {
+            Event::Put(put) => (put.peer(), put.address(), put.size(), true),
+            Event::Get(get) => (get.peer(), get.address(), get.size(), false),
             other => panic!("{other:?} was not asked for"),
         };
         if world.plan.is_hostile {
-            let (hosts, lent) = ([host; 2], [None, None]);
-            self.transfers.push(Transfer {
-                hosts,
-                lent,
-                is_put,
-                is_acknowledged: false,
-                was_seen: true,
-            });
+            let forged =
+                Transfer { hosts: [host; 2], is_put, was_seen: true, ..Transfer::default() };
+            self.transfers.push(forged);
             return self.transfers.len() - 1;
         }
         let number = address.match_bits as usize;

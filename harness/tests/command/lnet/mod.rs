@@ -4,6 +4,7 @@ mod lustre;
 mod outputs;
 mod store;
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::net::Ipv4Addr;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
@@ -189,15 +190,10 @@ fn decode_explains_a_recording() {
         site.client(&format!("ping --pcap {}", pcap.display())).succeeds();
         let lines = keyway(&format!("decode --json {}", pcap.display())).succeeds();
         let objects = lines.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
-        let mut names: Vec<_> = objects
-            .filter_map(|it| {
-                it["lnet_operation"].as_str().or(it["lnet"].as_str()).map(String::from)
-            })
-            .filter(|name| name != "NOOP")
-            .collect();
-        names.sort();
-        names.dedup();
-        assert_eq!(names, ["CONNACK", "CONNREQ", "GET", "REPLY"]);
+        let name =
+            |it: Value| it["lnet_operation"].as_str().or(it["lnet"].as_str()).map(String::from);
+        let names: BTreeSet<_> = objects.filter_map(name).filter(|name| name != "NOOP").collect();
+        assert_eq!(Vec::from_iter(names), ["CONNACK", "CONNREQ", "GET", "REPLY"]);
     }
 }
 

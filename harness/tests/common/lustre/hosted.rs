@@ -7,7 +7,7 @@ use keyway::state::{Init, Pending, Up};
 use keyway::{
     Access, Conn, Cq, Dial, Listener, Offer, Qp, QpConfig, Rc, Remote, Step, Work, WorkKind,
 };
-use keyway_platform::{Buf, Host};
+use keyway_platform::Host;
 
 use super::layout::*;
 use super::model::Act;
@@ -108,20 +108,14 @@ impl<H: Host> Hosted<H> {
         });
     }
 
-    fn buffer(&mut self, bytes: &[u8]) -> Buf<H> {
-        let mut buffer = self.host.alloc(bytes.len()).unwrap();
-        buffer.copy_from_slice(bytes);
-        buffer
-    }
-
     pub(crate) fn perform(&mut self, link: &Link, act: Act) {
         let (Act::Send(bytes) | Act::Write(_, bytes)) = &act;
-        let buffer = self.buffer(bytes);
+        let mut buffer = self.host.alloc(bytes.len()).unwrap();
+        buffer.copy_from_slice(bytes);
+        let (nic, qp) = (self.host.nic(), link.conn.qp());
         match act {
-            Act::Send(_) => self.host.nic().post(link.conn.qp(), Work::send(buffer)).unwrap(),
-            Act::Write(to, _) => {
-                self.host.nic().post(link.conn.qp(), Work::write(buffer, to)).unwrap();
-            }
+            Act::Send(_) => nic.post(qp, Work::send(buffer)).unwrap(),
+            Act::Write(to, _) => nic.post(qp, Work::write(buffer, to)).unwrap(),
         }
     }
 

@@ -50,7 +50,7 @@ impl Fragment {
 
 /// A peer's memory: a key, and from 1 to 257 fragments, none empty, of less than 2 GiB in all.
 ///
-/// There is no way to make one that breaks those rules.
+/// There is no way to make one that breaks those rules. The count's limits are `kiblnd_unpack_rd`'s.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Descriptor<'a> {
     rkey: Rkey,

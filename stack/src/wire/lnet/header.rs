@@ -1,4 +1,4 @@
-//! LNet's own header, which is little-endian whoever sends it.
+//! LNet's own header, which is little-endian whoever sends it (`struct lnet_hdr_nid4`).
 
 use super::cursor::{Order, Reader, Writer};
 use super::{Errno, Nid, ProtocolError};
@@ -115,40 +115,27 @@ impl Header {
     }
 
     pub(super) fn emit(&self, writer: &mut Writer<'_>) -> Option<()> {
-        let status = |errno: Option<Errno>| Errno::to_status(errno.map_or(Ok(0), Err));
-        let mut tail = [0; 16];
-        let mut w = Writer { rest: &mut tail, order: Order::Little };
-        let (kind, Handle(handle), match_bits) = match self.operation {
+        // As little-endian words, two fields of 32 bits lie in one of 64.
+        let both = |first: u32, second: u32| u64::from(second) << 32 | u64::from(first);
+        let place = |address: Address| both(address.portal, address.offset);
+        let status = |errno: Option<Errno>| {
+            both(0, errno.map_or(0, |errno| u32::from(errno.0.get()).wrapping_neg()))
+        };
+        let (kind, Handle([high, low]), match_bits, [a, b]) = match self.operation {
             Operation::Put { ack, address, user_data, .. } => {
-                w.u64(user_data)?;
-                w.u32(address.portal)?;
-                w.u32(address.offset)?;
-                (PUT, ack.unwrap_or(Handle::NONE), address.match_bits)
+                (PUT, ack.unwrap_or(Handle::NONE), address.match_bits, [user_data, place(address)])
             }
             Operation::Get { reply, address, len } => {
-                [address.portal, address.offset, len].into_iter().try_for_each(|n| w.u32(n))?;
-                (GET, reply, address.match_bits)
+                (GET, reply, address.match_bits, [place(address), len.into()])
             }
             Operation::Ack { handle, match_bits, len, errno } => {
-                w.u32(len)?;
-                w.bytes([0; 8])?;
-                w.i32(status(errno)?)?;
-                (ACK, handle, match_bits)
+                (ACK, handle, match_bits, [len.into(), status(errno)])
             }
-            Operation::Reply { handle, errno, .. } => {
-                w.bytes([0; 12])?;
-                w.i32(status(errno)?)?;
-                (REPLY, handle, 0)
-            }
+            Operation::Reply { handle, errno, .. } => (REPLY, handle, 0, [0, status(errno)]),
         };
-
-        let mut bytes = [0; Self::LEN];
-        let mut w = Writer { rest: &mut bytes, order: Order::Little };
-        [self.to.0, self.from.0].into_iter().try_for_each(|nid| w.u64(nid))?;
-        let words = [self.to_pid, self.from_pid, kind, self.operation.payload_len()];
-        words.into_iter().try_for_each(|word| w.u32(word))?;
-        handle.into_iter().chain([match_bits]).try_for_each(|word| w.u64(word))?;
-        w.bytes(tail)?;
-        writer.bytes(bytes)
+        let pids = both(self.to_pid, self.from_pid);
+        let kind = both(kind, self.operation.payload_len());
+        let words = [self.to.0, self.from.0, pids, kind, high, low, match_bits, a, b];
+        words.iter().try_for_each(|word| writer.bytes(word.to_le_bytes()))
     }
 }

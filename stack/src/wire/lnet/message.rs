@@ -18,7 +18,7 @@ pub struct Node {
 pub struct Cookie(pub u64);
 
 /// What a connection is asked to be, or is agreed to be.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Terms {
     /// The credits that each side starts with.
@@ -147,7 +147,8 @@ impl<'a> Message<'a> {
     }
 }
 
-/// Lustre adds the bytes as C's `char`, which is `signed` on some processors and not on others.
+/// Lustre adds the bytes as C's `char`, which is `signed` on some processors and not on others
+/// (`kiblnd_cksum`).
 fn checksum(message: &[u8], signed: bool) -> u32 {
     let sum = message.iter().enumerate().fold(0u32, |sum, (place, &byte)| {
         let byte = if CHECKSUM_AT.contains(&place) { 0 } else { byte };

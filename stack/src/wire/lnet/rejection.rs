@@ -50,12 +50,8 @@ impl Rejection {
     pub fn parse(bytes: &[u8]) -> Result<Self, ProtocolError> {
         let mut r = Reader::after(MAGIC, bytes)?;
         let (version, [reason, _], incarnation) = (r.u16()?, r.bytes()?, r.u64()?);
-        Ok(Self {
-            version,
-            reason: RejectReason(reason),
-            incarnation,
-            terms: Terms::parse(&mut r)?,
-        })
+        let terms = Terms::parse(&mut r)?;
+        Ok(Self { version, reason: RejectReason(reason), incarnation, terms })
     }
 
     /// Its bytes, little-endian.
