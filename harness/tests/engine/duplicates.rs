@@ -18,8 +18,7 @@ fn half_of_all_psns_are_duplicates() {
 
 #[test]
 fn a_duplicate_send_or_write_is_acknowledged_and_not_executed() {
-    let (mut rig, qp) = Rig::rc();
-    let region = rig.grant(zeros(1), Access::WRITE);
+    let (mut rig, qp, region) = Rig::exposing(zeros(1), Access::WRITE);
     rig.receives(&qp, 8, [1, 2]);
     rig.takes(0, send(Only), b"a");
     rig.takes(1, write(region.remote(), 1), b"b");
@@ -33,8 +32,7 @@ fn a_duplicate_send_or_write_is_acknowledged_and_not_executed() {
 
 #[test]
 fn a_duplicate_read_reads_memory_again_from_where_it_asks() {
-    let (mut rig, _qp) = Rig::rc();
-    let region = rig.grant(zeros(600), Access::READ);
+    let (mut rig, _qp, region) = Rig::exposing(zeros(600), Access::READ);
     rig.takes(0, read(region.remote(), 600), b"");
     rig.sent();
     rig.nic().copy_in(&region, 256, FULL).unwrap();
@@ -64,8 +62,7 @@ fn a_duplicate_read_cannot_try_a_key_that_the_first_did_not_prove() {
 
 #[test]
 fn a_duplicate_atomic_gets_the_saved_result() {
-    let (mut rig, _qp) = Rig::rc();
-    let word = rig.grant(5u64.to_ne_bytes().into(), Access::ATOMIC);
+    let (mut rig, _qp, word) = Rig::exposing(5u64.to_ne_bytes().into(), Access::ATOMIC);
     let Remote { address, rkey } = word.remote();
     let swap = |compare, swap| Operation::Atomic {
         address,
@@ -104,8 +101,7 @@ fn a_duplicate_that_is_forgotten_or_of_another_kind_is_not_executed() {
 
 #[test]
 fn duplicates_from_before_a_read_get_one_ack_for_the_latest_of_them() {
-    let (mut rig, qp) = Rig::rc();
-    let region = rig.grant(zeros(1), Access::READ);
+    let (mut rig, qp, region) = Rig::exposing(zeros(1), Access::READ);
     rig.receives(&qp, 0, 1..=3);
     (0..2).for_each(|psn| rig.takes(psn, send(Only), b""));
     rig.takes(2, read(region.remote(), 1), b"");
@@ -118,8 +114,7 @@ fn duplicates_from_before_a_read_get_one_ack_for_the_latest_of_them() {
 
 #[test]
 fn an_atomic_s_result_is_not_given_for_the_psn_after_it() {
-    let (mut rig, _qp) = Rig::rc();
-    let word = rig.grant(zeros(8), Access::ALL);
+    let (mut rig, _qp, word) = Rig::exposing(zeros(8), Access::ALL);
     rig.takes(0, fetch_add(word.remote(), 1), b"");
     rig.takes(1, write(word.remote(), 1), b"x");
     rig.drops(1, fetch_add(word.remote(), 1), b"", ForgottenDuplicate);

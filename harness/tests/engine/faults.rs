@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use keyway::roce::{Counters, DropReason};
-use keyway::{Failure, Recovery, RnrRetries};
-use keyway_harness::sim::{Faults, SimRng, Verdict};
-use rand::{RngExt, SeedableRng};
+use keyway::{Failure, Recovery};
+use keyway_harness::sim::Faults;
+use rand::RngExt;
 
 use crate::support::mutate::mutate;
 use crate::support::seeds;
@@ -69,12 +69,16 @@ fn hundreds_of_queue_pairs_share_a_hostile_network() {
 
 #[test]
 fn a_perfect_network_sees_no_loss_and_no_timeout() {
-    for seed in seeds(20) {
-        let mut traffic = Traffic::new(seed);
-        (0..3).for_each(|_| traffic.connect(60, Recovery::DEFAULT, false));
+    let plain = seeds(20).map(|seed| (Traffic::new(seed), 60, false));
+    let with_tid = seeds(10).map(|seed| (Traffic::with_tid(seed), 40, true));
+    for (mut traffic, requests, uses_tid) in plain.chain(with_tid) {
+        (0..3).for_each(|_| traffic.connect(requests, Recovery::DEFAULT, false));
         traffic.run();
         assert!(traffic.connections.iter().all(|connection| connection.failure.is_none()));
         assert_eq!(total(&traffic, |counters| counters.timeouts + counters.losses_noticed), 0);
+        let segments =
+            traffic.hosts.map(|host| traffic.net[host].backend().counters().tid_segments);
+        assert_eq!(segments.map(|count| count != 0), [uses_tid; 2]);
         traffic.finish();
     }
 }
@@ -109,27 +113,11 @@ fn mutated_packets_harm_no_memory_and_no_other_connection() {
     let mut failures = Vec::new();
     for seed in seeds(60) {
         let mut traffic = Traffic::new(seed);
-        let mut impatient = Recovery::DEFAULT;
-        impatient.rnr_retries = RnrRetries::Limited(6);
-        traffic.connect(40, Recovery::DEFAULT, false);
-        (0..8).for_each(|_| traffic.connect(20, impatient, true));
-
-        let bystander = traffic.connections[0].qpns();
-        let keys = traffic.connections.iter().take(3).flat_map(|connection| connection.rkeys());
-        let words: Vec<_> = keys.map(|rkey| rkey.0).chain([0, 1, 8, 1 << 31, u32::MAX]).collect();
-        let mut rng = SimRng::seed_from_u64(traffic.choices.seed());
-        traffic.net.tap(move |_, frame| {
-            let is_for_bystander = |frame: &keyway_harness::sim::Frame| {
-                frame.packet().is_some_and(|packet| bystander.contains(&packet.header.destination))
-            };
-            if is_for_bystander(frame) || rng.random_ratio(9, 10) {
-                return Verdict::Pass;
+        traffic.run_tampered((40, 8), &[0, 1, 8, 1 << 31, u32::MAX], |frame, words, rng| {
+            if !rng.random_ratio(9, 10) {
+                mutate(frame, 40, words, rng);
             }
-            mutate(frame, 40, &words, &mut rng);
-            if is_for_bystander(frame) { Verdict::Drop } else { Verdict::Pass }
         });
-        traffic.run();
-        assert_eq!(traffic.connections[0].failure, None);
         failures.extend(traffic.connections.iter().filter_map(|connection| connection.failure));
         traffic.finish();
     }

@@ -55,8 +55,7 @@ fn a_region_reaches_from_its_base_to_its_last_byte_and_no_further() {
 
 #[test]
 fn a_write_that_would_overrun_writes_nothing() {
-    let (mut rig, _qp) = Rig::rc();
-    let region = rig.grant(zeros(300), Access::WRITE);
+    let (mut rig, _qp, region) = Rig::exposing(zeros(300), Access::WRITE);
     rig.drops(0, write(region.remote(), 301), FULL, AccessDenied);
     assert_eq!(rig.revoke(region), zeros(300));
 }
@@ -124,8 +123,7 @@ fn a_denied_write_with_immediate_fails_its_receive() {
 
 #[test]
 fn revoking_stops_a_write_in_mid_message() {
-    let (mut rig, _qp) = Rig::rc();
-    let region = rig.grant(zeros(512), Access::WRITE);
+    let (mut rig, _qp, region) = Rig::exposing(zeros(512), Access::WRITE);
     rig.takes(0, write(region.remote(), 512), FULL);
     let buffer = rig.revoke(region);
     let again = rig.grant(buffer, Access::WRITE);
@@ -136,8 +134,7 @@ fn revoking_stops_a_write_in_mid_message() {
 
 #[test]
 fn revoking_stops_a_read_in_mid_response() {
-    let (mut rig, qp) = Rig::rc();
-    let region = rig.grant(pattern(1024), Access::READ);
+    let (mut rig, qp, region) = Rig::exposing(pattern(1024), Access::READ);
     rig.takes(0, read(region.remote(), 1024), b"");
     rig.takes(4, read(region.remote(), 0), b"");
     assert_eq!(rig.next(), "response-first 0");
@@ -224,8 +221,7 @@ fn the_next_peer_of_a_queue_pair_inherits_no_window() {
 
 #[test]
 fn a_read_of_2_gib_is_judged_by_its_key_and_not_by_its_length() {
-    let (mut rig, _qp) = Rig::rc();
-    let region = rig.grant(zeros(8), Access::READ);
+    let (mut rig, _qp, region) = Rig::exposing(zeros(8), Access::READ);
     rig.drops(0, read(region.remote(), 1 << 31), b"", AccessDenied);
 }
 

@@ -50,8 +50,7 @@ fn a_piece_may_reach_the_end_of_its_memory_and_no_further() {
         (Included(5), Excluded(4), false),
         (Unbounded, Included(usize::MAX), false),
     ];
-    let (mut rig, qp) = Rig::rc();
-    let region = rig.grant(zeros(8), Access::NONE);
+    let (mut rig, qp, region) = Rig::exposing(zeros(8), Access::NONE);
     for (start, end, fits) in ranges {
         for piece in [Piece::part(zeros(8), (start, end)), Piece::region(&region, (start, end))] {
             let why = rig.nic().post(&qp, Work::recv(piece)).err().map(|refused| refused.why);
@@ -82,8 +81,7 @@ fn a_region_cannot_wrap_round_the_end_of_its_addresses() {
 
 #[test]
 fn a_region_cannot_be_revoked_until_the_last_request_that_uses_it_has_ended() {
-    let (mut rig, qp) = Rig::rc();
-    let region = rig.grant(zeros(2), Access::NONE);
+    let (mut rig, qp, region) = Rig::exposing(zeros(2), Access::NONE);
     rig.post(&qp, Work::send(Piece::region(&region, ..1)));
     rig.post(&qp, Work::recv(Piece::region(&region, 1..)));
     rig.sends(["send-only 0"]);

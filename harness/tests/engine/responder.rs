@@ -15,8 +15,7 @@ const NOWHERE: Remote = Remote { address: u64::MAX, rkey: Rkey(0) };
 
 #[test]
 fn one_ack_covers_a_batch_and_its_msn_counts_messages() {
-    let (mut rig, qp) = Rig::rc();
-    let region = rig.grant(zeros(8), Access::WRITE);
+    let (mut rig, qp, region) = Rig::exposing(zeros(8), Access::WRITE);
     rig.receives(&qp, 600, 1..=7);
     rig.takes(0, send(First), FULL);
     rig.takes(1, send(Last), b"x");
@@ -115,8 +114,7 @@ fn a_send_is_refused_for_want_of_a_receive_at_its_first_packet() {
 
 #[test]
 fn a_write_is_refused_for_want_of_a_receive_at_its_last_packet() {
-    let (mut rig, qp) = Rig::rc();
-    let region = rig.grant(zeros(257), Access::WRITE);
+    let (mut rig, qp, region) = Rig::exposing(zeros(257), Access::WRITE);
     let last = Operation::Write { target: None, ends: true, immediate: Some(9) };
     rig.takes(0, write(region.remote(), 257), FULL);
     rig.drops(1, last, b"x", NoReceive);
@@ -131,8 +129,7 @@ fn a_write_is_refused_for_want_of_a_receive_at_its_last_packet() {
 
 #[test]
 fn no_ack_carries_the_psn_of_a_read() {
-    let (mut rig, qp) = Rig::rc();
-    let region = rig.grant(zeros(1), Access::READ);
+    let (mut rig, qp, region) = Rig::exposing(zeros(1), Access::READ);
     rig.receives(&qp, 8, [1]);
     rig.takes(0, send(Only), b"a");
     rig.sends(["ack 0"]);
@@ -145,8 +142,7 @@ fn no_ack_carries_the_psn_of_a_read() {
 
 #[test]
 fn responses_leave_in_psn_order_and_a_read_takes_a_psn_for_each() {
-    let (mut rig, _qp) = Rig::rc();
-    let region = rig.grant(pattern(600), Access::ALL);
+    let (mut rig, _qp, region) = Rig::exposing(pattern(600), Access::ALL);
     let word = rig.grant(zeros(8), Access::ALL);
     rig.takes(0, read(region.remote().plus(1), 599), b"");
     rig.takes(3, fetch_add(word.remote(), 1), b"");
@@ -218,8 +214,7 @@ fn a_request_against_the_protocol_is_invalid() {
     ];
     for (name, uses_receive, script) in scripts {
         println!("{name}");
-        let (mut rig, qp) = Rig::rc();
-        let region = rig.grant(zeros(1024), Access::ALL);
+        let (mut rig, qp, region) = Rig::exposing(zeros(1024), Access::ALL);
         rig.receives(&qp, 1024, [1, 2]);
         let packets = script(region.remote());
         let frames: Vec<_> =
@@ -275,8 +270,7 @@ fn only_a_solicited_message_wakes_a_queue_that_asks_for_those() {
 
 #[test]
 fn a_long_response_and_a_long_request_take_turns() {
-    let (mut rig, qp) = Rig::rc();
-    let region = rig.grant(zeros(512), Access::READ);
+    let (mut rig, qp, region) = Rig::exposing(zeros(512), Access::READ);
     rig.takes(0, read(region.remote(), 512), b"");
     rig.post(&qp, Work::send(zeros(512)));
     rig.sends(["send-first 0", "response-first 0", "send-last 1", "response-last 1"]);
@@ -312,8 +306,7 @@ fn a_new_receive_is_not_announced_after_a_read_nor_in_place_of_a_nak() {
 
 #[test]
 fn a_queue_pair_that_has_failed_reads_no_more_memory() {
-    let (mut rig, qp) = Rig::rc();
-    let region = rig.grant(zeros(512), Access::READ);
+    let (mut rig, qp, region) = Rig::exposing(zeros(512), Access::READ);
     rig.takes(0, read(region.remote(), 512), b"");
     assert_eq!(rig.next(), "response-first 0");
     let _qp = rig.nic().fail(qp).unwrap();

@@ -67,6 +67,13 @@ impl Rig {
         Self::new().wired(WIRING)
     }
 
+    /// The same, and a region.
+    pub(crate) fn exposing(buffer: Buf, access: Access) -> (Self, Qp<Rc, Rts>, Grant) {
+        let (mut rig, qp) = Self::rc();
+        let region = rig.grant(buffer, access);
+        (rig, qp, region)
+    }
+
     pub(crate) fn wired(mut self, wiring: Wiring) -> (Self, Qp<Rc, Rts>) {
         let qp = self.wire(self.config(), wiring);
         (self, qp)

@@ -14,7 +14,7 @@ pub(crate) const fn send(position: Position) -> Operation {
     Operation::Send { position, extra: SendExtra::None }
 }
 
-fn reth(at: Remote, len: u32) -> Reth {
+pub(crate) fn reth(at: Remote, len: u32) -> Reth {
     Reth { address: at.address.into(), rkey: at.rkey.0.into(), len: len.into() }
 }
 

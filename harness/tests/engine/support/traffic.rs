@@ -5,12 +5,15 @@ use std::time::Duration;
 
 use keyway::roce::{Capacity, Config, tid};
 use keyway::state::Rts;
-use keyway::{Access, Cq, Failure, Grant, Mtu, Pd, Psn, Qp, QpConfig, Qpn, Rc, Recovery, Rkey};
+use keyway::{
+    Access, Cq, Failure, Grant, Mtu, Pd, Psn, Qp, QpConfig, Qpn, Rc, Recovery, RnrRetries,
+};
 use keyway_harness::sim::audit::{Audit, Audited};
 use keyway_harness::sim::choices::Choices;
 use keyway_harness::sim::model::{Caller, End, Trust};
 use keyway_harness::sim::world::enable_any_tid;
-use keyway_harness::sim::{HostId, Network};
+use keyway_harness::sim::{Frame, HostId, Network, SimRng, Verdict};
+use rand::SeedableRng;
 
 use super::{Wiring, address};
 
@@ -152,6 +155,38 @@ impl Traffic {
         self.poll();
     }
 
+    /// Runs a bystander, whose `requests` must all succeed, beside `victims` whose packets pass
+    /// through `tamper`. That is given `lengths` and keys to try, the bystander's among them.
+    pub(crate) fn run_tampered(
+        &mut self,
+        (requests, victims): (u64, usize),
+        lengths: &[u32],
+        tamper: fn(&mut Frame, &[u32], &mut SimRng),
+    ) {
+        let mut impatient = Recovery::DEFAULT;
+        impatient.rnr_retries = RnrRetries::Limited(6);
+        self.connect(requests, Recovery::DEFAULT, false);
+        (0..victims).for_each(|_| self.connect(20, impatient, true));
+
+        let bystander = self.connections[0].sides.each_ref().map(|side| side.qpn);
+        let is_for_bystander = move |frame: &Frame| {
+            frame.packet().is_some_and(|packet| bystander.contains(&packet.header.destination))
+        };
+        let sides = self.connections.iter().take(3).flat_map(|connection| &connection.sides);
+        let keys = sides.flat_map(|side| [side.end.remote(), side.read_only.remote()]);
+        let words: Vec<_> = keys.map(|at| at.rkey.0).chain(lengths.iter().copied()).collect();
+        let mut rng = SimRng::seed_from_u64(self.choices.seed());
+        self.net.tap(move |_, frame| {
+            if is_for_bystander(frame) {
+                return Verdict::Pass;
+            }
+            tamper(frame, &words, &mut rng);
+            if is_for_bystander(frame) { Verdict::Drop } else { Verdict::Pass }
+        });
+        self.run();
+        assert_eq!(self.connections[0].failure, None);
+    }
+
     /// Fails every queue pair, checks that all that it still held comes back, and audits all memory.
     pub(crate) fn finish(mut self) {
         for Connection { sides, .. } in self.connections {
@@ -197,14 +232,6 @@ impl Traffic {
 }
 
 impl Connection {
-    pub(crate) fn qpns(&self) -> [Qpn; 2] {
-        self.sides.each_ref().map(|side| side.qpn)
-    }
-
-    pub(crate) fn rkeys(&self) -> impl Iterator<Item = Rkey> {
-        self.sides.iter().flat_map(|side| [side.end.remote().rkey, side.read_only.remote().rkey])
-    }
-
     fn is_over(&self) -> bool {
         self.sides.iter().all(|Side { end, .. }| {
             let is_done = end.to_post == 0 && (end.has_received() || self.is_victim);

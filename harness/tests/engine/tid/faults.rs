@@ -8,9 +8,9 @@ use std::time::Duration;
 use keyway::roce::congestion::Rate;
 use keyway::roce::{Counters, DropReason, Integrity};
 use keyway::wire::tid::{FlowPsn, Message};
-use keyway::{Event, Failure, Recovery, RnrRetries, Work};
-use keyway_harness::sim::{Faults, Frame, Network, SimRng, Verdict};
-use rand::{RngExt, SeedableRng};
+use keyway::{Event, Failure, Recovery, Work};
+use keyway_harness::sim::{Faults, Frame, Network, Verdict};
+use rand::RngExt;
 
 use super::star::Star;
 use super::{held, message};
@@ -86,22 +86,6 @@ fn packets_that_outlive_the_ack_timeout_do_no_harm() {
     let faults =
         Faults { duplication: 0.3, max_delay: Duration::from_millis(300), ..Faults::HOSTILE };
     survive(seeds(15), faults, 2, 50);
-}
-
-#[test]
-fn a_perfect_network_sees_no_loss_and_no_timeout() {
-    for seed in seeds(10) {
-        let mut traffic = Traffic::with_tid(seed);
-        (0..3).for_each(|_| traffic.connect(40, Recovery::DEFAULT, false));
-        traffic.run();
-        assert!(traffic.connections.iter().all(|connection| connection.failure.is_none()));
-        for host in traffic.hosts {
-            let counters = traffic.net[host].backend().counters();
-            assert_eq!((counters.timeouts, counters.losses_noticed), (0, 0));
-            assert_ne!(counters.tid_segments, 0);
-        }
-        traffic.finish();
-    }
 }
 
 /// Each spoke WRITEs to the hub, and then checks the end with an atomic. The hub READs from it
@@ -281,30 +265,14 @@ fn a_sender_slower_than_every_timer_is_neither_timed_out_nor_reaped() {
 fn mutated_packets_harm_no_memory_and_no_other_connection() {
     for seed in seeds(20) {
         let mut traffic = Traffic::with_tid(seed);
-        let mut impatient = Recovery::DEFAULT;
-        impatient.rnr_retries = RnrRetries::Limited(6);
-        traffic.connect(20, Recovery::DEFAULT, false);
-        (0..6).for_each(|_| traffic.connect(20, impatient, true));
-
-        let bystander = traffic.connections[0].qpns();
-        let keys = traffic.connections.iter().take(3).flat_map(|connection| connection.rkeys());
-        let words: Vec<_> = keys.map(|rkey| rkey.0).chain([0, 1, 1 << 31, u32::MAX]).collect();
-        let mut rng = SimRng::seed_from_u64(traffic.choices.seed());
-        traffic.net.tap(move |_, frame| {
-            let is_for_bystander = |frame: &Frame| {
-                frame.packet().is_some_and(|packet| bystander.contains(&packet.header.destination))
-            };
-            if is_for_bystander(frame) || frame.bytes[0] < 0xE0 || rng.random_ratio(9, 10) {
-                return Verdict::Pass;
+        traffic.run_tampered((20, 6), &[0, 1, 1 << 31, u32::MAX], |frame, words, rng| {
+            if frame.bytes[0] >= 0xE0 && !rng.random_ratio(9, 10) {
+                if rng.random_ratio(1, 8) {
+                    frame.bytes[0] = rng.random_range(0xE0..0xE8);
+                }
+                mutate(frame, 60, words, rng);
             }
-            if rng.random_ratio(1, 8) {
-                frame.bytes[0] = rng.random_range(0xE0..0xE8);
-            }
-            mutate(frame, 60, &words, &mut rng);
-            if is_for_bystander(frame) { Verdict::Drop } else { Verdict::Pass }
         });
-        traffic.run();
-        assert_eq!(traffic.connections[0].failure, None);
         assert_eq!(traffic.hosts.map(|host| held(&traffic.net[host])), [[0; 4]; 2]);
         traffic.finish();
     }

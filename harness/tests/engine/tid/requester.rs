@@ -1,9 +1,10 @@
 //! The engine WRITEs to a scripted peer, and READs from it.
 
 use keyway::roce::DropReason::{self, *};
+use keyway::state::Rts;
 use keyway::wire::roce::Nak;
 use keyway::wire::tid::{Entry, FlowPsn, Generation, Message, Tid};
-use keyway::{Access, Event, Failure, Piece, Remote, Rkey, Work};
+use keyway::{Access, Event, Failure, Piece, Qp, Rc, Remote, Rkey, Work};
 use keyway_harness::sim::Frame;
 
 use super::script::{bad_lists, offer, ours, packet};
@@ -16,6 +17,15 @@ const AT: Remote = Remote { address: 0, rkey: Rkey(7) };
 const START: FlowPsn = FlowPsn { generation: Generation::new(0xF_FFFE), sequence: 100 };
 
 impl Rig {
+    /// A rig that has asked to WRITE `len` bytes, with tag 1.
+    fn writing(len: usize) -> (Self, Qp<Rc, Rts>) {
+        let mut rig = Self::with_tid(|_, _| ());
+        let qp = rig.negotiated();
+        rig.post(&qp, Work::write(pattern(len), AT).tag(1));
+        rig.says(["req 0"]);
+        (rig, qp)
+    }
+
     fn granted_list(&mut self, segment: u32, list: &[u8]) -> Result<(), DropReason> {
         self.told(Message::WriteResponse { psn: ours(segment), start: START }, list)
     }
@@ -72,10 +82,7 @@ fn plain_requests_and_tid_requests_wait_for_each_other() {
 
 #[test]
 fn a_drain_lets_the_started_requests_finish_and_starts_no_other() {
-    let mut rig = Rig::with_tid(|_, _| ());
-    let qp = rig.negotiated();
-    rig.post(&qp, Work::write(pattern(1), AT));
-    rig.says(["req 0"]);
+    let (mut rig, qp) = Rig::writing(1);
     rig.post(&qp, Work::write(pattern(1), AT));
     let qp = rig.nic().drain(qp).unwrap();
     rig.granted(0).unwrap();
@@ -90,10 +97,7 @@ fn a_drain_lets_the_started_requests_finish_and_starts_no_other() {
 
 #[test]
 fn a_gap_in_the_grants_is_asked_about_once() {
-    let mut rig = Rig::with_tid(|_, _| ());
-    let qp = rig.negotiated();
-    rig.post(&qp, Work::write(pattern(3 * 4096), AT));
-    rig.says(["req 0"]);
+    let (mut rig, _qp) = Rig::writing(3 * 4096);
     assert_eq!(rig.granted(1), Err(ResponseGap));
     rig.says(["req 0"]);
     assert_eq!([2, 3].map(|segment| rig.granted(segment)), [Err(ResponseGap), Err(StaleResponse)]);
@@ -102,10 +106,7 @@ fn a_gap_in_the_grants_is_asked_about_once() {
 
 #[test]
 fn when_acknowledgements_stop_it_resyncs_and_in_the_end_gives_up() {
-    let mut rig = Rig::with_tid(|_, _| ());
-    let qp = rig.negotiated();
-    rig.post(&qp, Work::write(pattern(512), AT).tag(1));
-    rig.says(["req 0"]);
+    let (mut rig, _qp) = Rig::writing(512);
     rig.granted(0).unwrap();
     rig.says(["data 0.0", "data 0.1"]);
     rig.net.run_for(timeout(14));
@@ -208,8 +209,7 @@ fn a_plain_request_that_fails_takes_the_row_with_it() {
 
 #[test]
 fn a_read_does_not_overtake_an_earlier_one_into_the_same_bytes() {
-    let mut rig = Rig::with_tid(|_, _| ());
-    let (qp, region) = (rig.negotiated(), rig.grant(zeros(512), Access::NONE));
+    let (mut rig, qp, region) = Rig::tid_exposing(zeros(512), Access::NONE);
     for range in [0..256, 256..512, 0..256] {
         rig.post(&qp, Work::read(Piece::region(&region, range), AT));
     }
@@ -224,34 +224,33 @@ fn a_read_does_not_overtake_an_earlier_one_into_the_same_bytes() {
 }
 
 #[test]
-fn reads_wait_for_each_other_only_if_they_share_a_byte_of_one_region() {
-    // Whether the later READ is into the earlier one's region, its range, and whether it waits.
-    for (is_same, range, waits) in [
-        (true, 0..8, false),
-        (true, 1..9, true),
-        (true, 15..23, true),
-        (true, 16..24, false),
-        (false, 8..16, false),
-    ] {
-        let mut rig = Rig::with_tid(|_, _| ());
-        let qp = rig.negotiated();
-        let [one, other] = [(); 2].map(|()| rig.grant(zeros(24), Access::NONE));
-        let piece = Piece::region(if is_same { &one } else { &other }, range.clone());
+fn reads_or_writes_wait_for_each_other_only_if_they_share_a_byte_of_one_region() {
+    // Whether the later one is into the earlier one's region, its offset, and whether it waits.
+    for (is_same, offset, waits) in
+        [(true, 0, false), (true, 1, true), (true, 15, true), (true, 16, false), (false, 8, false)]
+    {
+        let expected = if waits { Err(OutOfSequence) } else { Ok(()) };
+        let (mut rig, qp, one) = Rig::tid_exposing(zeros(24), Access::NONE);
+        let other = rig.grant(zeros(24), Access::NONE);
+        let piece = Piece::region(if is_same { &one } else { &other }, offset..offset + 8);
         rig.post(&qp, Work::read(Piece::region(&one, 8..16), AT));
         rig.post(&qp, Work::read(piece, AT));
         let [_, later] = rig.says(["ask 0 0b1", "ask 1 0b1"]);
-        assert_eq!(
-            rig.answered(&later, 0, &[1; 8]).err(),
-            waits.then_some(OutOfSequence),
-            "{range:?}"
-        );
+        assert_eq!(rig.answered(&later, 0, &[1; 8]), expected, "a READ at {offset}");
+
+        let (mut rig, _qp, one) = Rig::tid_exposing(zeros(24), Access::WRITE);
+        let other = rig.grant(zeros(24), Access::WRITE);
+        let at = if is_same { &one } else { &other }.remote().plus(offset as u64);
+        rig.asked_to_write(0, one.remote().plus(8), 8).unwrap();
+        rig.asked_to_write(1, at, 8).unwrap();
+        let [_, later] = rig.says(["grant 0", "grant 1"]);
+        assert_eq!(rig.written(packet(&later, 0), &[1; 8]), expected, "a WRITE at {offset}");
     }
 }
 
 #[test]
 fn the_segments_of_one_read_do_not_wait_for_each_other() {
-    let mut rig = Rig::with_tid(|_, _| ());
-    let (qp, region) = (rig.negotiated(), rig.grant(zeros(4097), Access::NONE));
+    let (mut rig, qp, region) = Rig::tid_exposing(zeros(4097), Access::NONE);
     rig.post(&qp, Work::read(Piece::region(&region, ..), AT).tag(1));
     let [first, second] = rig.says(["ask 0 0b1111111111111111", "ask 1 0b1"]);
     rig.answered(&second, 0, b"x").unwrap();
@@ -274,10 +273,7 @@ fn a_read_that_is_half_answered_still_times_out() {
 
 #[test]
 fn a_segment_cannot_be_acknowledged_before_it_has_been_granted() {
-    let mut rig = Rig::with_tid(|_, _| ());
-    let qp = rig.negotiated();
-    rig.post(&qp, Work::write(pattern(1), AT));
-    rig.says(["req 0"]);
+    let (mut rig, _qp) = Rig::writing(1);
     let early = Message::Ack { psn: ours(0), generation: START.generation };
     assert_eq!(rig.told(early, &[]), Err(StaleResponse));
     rig.completes([]);

@@ -5,15 +5,15 @@ use keyway::roce::congestion::Rate;
 use keyway::wire::tid::{Data, Entry, FlowPsn, Generation, Message, Tid};
 use keyway::{Access, Event, Failure};
 
-use super::script::{bad_lists, packet, page, reth, theirs};
+use super::script::{bad_lists, packet, page, theirs};
 use super::{held, message};
 use crate::support::rig::{FULL, Rig};
+use crate::support::script::reth;
 use crate::support::{pattern, zeros};
 
 #[test]
 fn packets_are_placed_out_of_order_and_only_the_missing_are_asked_for() {
-    let mut rig = Rig::with_tid(|_, _| ());
-    let (_qp, region) = (rig.negotiated(), rig.grant(zeros(8192), Access::WRITE));
+    let (mut rig, _qp, region) = Rig::tid_exposing(zeros(8192), Access::WRITE);
     rig.asked_to_write(0, region.remote(), 8192).unwrap();
     let [first, second] = rig.says(["grant 0", "grant 1"]);
     rig.filled(&first, [0, 2].into_iter().chain(4..15));
@@ -49,8 +49,7 @@ fn without_selective_resend_a_gap_draws_one_nak_and_nothing_passes_it() {
 
 #[test]
 fn a_write_does_not_overtake_an_earlier_one_to_the_same_bytes() {
-    let mut rig = Rig::with_tid(|_, _| ());
-    let (_qp, region) = (rig.negotiated(), rig.grant(zeros(256), Access::WRITE));
+    let (mut rig, _qp, region) = Rig::tid_exposing(zeros(256), Access::WRITE);
     (0..2).for_each(|segment| rig.asked_to_write(segment, region.remote(), 256).unwrap());
     let [first, second] = rig.says(["grant 0", "grant 1"]);
     assert_eq!(rig.written(packet(&second, 0), &[2; 256]), Err(OutOfSequence));
@@ -63,8 +62,7 @@ fn a_write_does_not_overtake_an_earlier_one_to_the_same_bytes() {
 
 #[test]
 fn the_last_word_of_a_write_lands_after_all_before_it() {
-    let mut rig = Rig::with_tid(|_, _| ());
-    let (_qp, region) = (rig.negotiated(), rig.grant(zeros(1024), Access::WRITE));
+    let (mut rig, _qp, region) = Rig::tid_exposing(zeros(1024), Access::WRITE);
     for (segment, offset, len) in [(0, 0, 512), (1, 512, 259), (2, 770, 1)] {
         rig.asked_to_write(segment, region.remote().plus(offset), len).unwrap();
     }
@@ -99,8 +97,7 @@ fn a_write_whose_region_is_revoked_before_its_last_word_fails() {
 
 #[test]
 fn a_repeated_request_gets_the_same_grants_from_the_segment_that_it_names() {
-    let mut rig = Rig::with_tid(|_, _| ());
-    let (_qp, region) = (rig.negotiated(), rig.grant(zeros(12288), Access::WRITE));
+    let (mut rig, _qp, region) = Rig::tid_exposing(zeros(12288), Access::WRITE);
     rig.asked_to_write(0, region.remote(), 12288).unwrap();
     let [_, grants @ ..] = rig.says(["grant 0", "grant 1", "grant 2"]);
     rig.asked_to_write(1, region.remote(), 12288).unwrap();
@@ -139,8 +136,7 @@ fn senders_that_wait_are_told_so_and_served_in_turn() {
 
 #[test]
 fn a_resync_ends_one_generation_and_says_what_is_missing() {
-    let mut rig = Rig::with_tid(|_, _| ());
-    let (_qp, region) = (rig.negotiated(), rig.grant(zeros(1024), Access::WRITE));
+    let (mut rig, _qp, region) = Rig::tid_exposing(zeros(1024), Access::WRITE);
     rig.asked_to_write(0, region.remote(), 1024).unwrap();
     let [grant] = rig.says(["grant 0"]);
     rig.filled(&grant, 0..2);
@@ -207,8 +203,7 @@ fn a_request_that_would_overrun_its_region_is_denied_before_any_of_it_is_done() 
 
 #[test]
 fn a_read_longer_than_a_segment_is_invalid() {
-    let mut rig = Rig::with_tid(|_, _| ());
-    let (_qp, region) = (rig.negotiated(), rig.grant(zeros(4097), Access::READ));
+    let (mut rig, _qp, region) = Rig::tid_exposing(zeros(4097), Access::READ);
     let start = FlowPsn { generation: Generation::new(5), sequence: 0 };
     let source = reth(region.remote(), 4097);
     let request = Message::ReadRequest { psn: theirs(0), source, start, wanted: 1 };
@@ -218,8 +213,7 @@ fn a_read_longer_than_a_segment_is_invalid() {
 
 #[test]
 fn a_revoked_region_takes_its_grants_with_it() {
-    let mut rig = Rig::with_tid(|_, _| ());
-    let (qp, region) = (rig.negotiated(), rig.grant(zeros(4096), Access::WRITE));
+    let (mut rig, qp, region) = Rig::tid_exposing(zeros(4096), Access::WRITE);
     rig.asked_to_write(0, region.remote(), 4096).unwrap();
     let [grant] = rig.says(["grant 0"]);
     let buffer = rig.revoke(region);
@@ -233,8 +227,7 @@ fn a_revoked_region_takes_its_grants_with_it() {
 #[test]
 fn a_write_of_nothing_or_beyond_the_window_is_invalid() {
     for (good, len) in [(0, 0), (8, 1)] {
-        let mut rig = Rig::with_tid(|_, _| ());
-        let (_qp, region) = (rig.negotiated(), rig.grant(zeros(1), Access::WRITE));
+        let (mut rig, _qp, region) = Rig::tid_exposing(zeros(1), Access::WRITE);
         (0..good).for_each(|segment| rig.asked_to_write(segment, region.remote(), 1).unwrap());
         assert_eq!(rig.asked_to_write(good, region.remote(), len), Err(InvalidRequest));
         assert_eq!(rig.nic().tid_usage().entries, good as usize);
@@ -243,8 +236,7 @@ fn a_write_of_nothing_or_beyond_the_window_is_invalid() {
 
 #[test]
 fn a_read_gets_the_packets_that_it_wants_while_its_key_is_good() {
-    let mut rig = Rig::with_tid(|_, _| ());
-    let (_qp, region) = (rig.negotiated(), rig.grant(pattern(8192), Access::READ));
+    let (mut rig, _qp, region) = Rig::tid_exposing(pattern(8192), Access::READ);
     let at = region.remote();
     rig.asked_to_read(0, at, 0b11, &page()).unwrap();
     rig.says(["resp 0.0", "resp 0.1"]);
@@ -261,8 +253,7 @@ fn a_read_gets_the_packets_that_it_wants_while_its_key_is_good() {
 
 #[test]
 fn a_read_whose_region_is_revoked_before_it_is_served_fails() {
-    let mut rig = Rig::with_tid(|_, _| ());
-    let (qp, region) = (rig.negotiated(), rig.grant(pattern(4096), Access::READ));
+    let (mut rig, qp, region) = Rig::tid_exposing(pattern(4096), Access::READ);
     rig.asked_to_read(0, region.remote(), 0b11, &page()).unwrap();
     rig.revoke(region);
     rig.says(["nak 1 0x62"]);
@@ -287,8 +278,7 @@ fn a_read_with_a_bad_entry_list_fails_its_queue_pair_alone() {
 
 #[test]
 fn a_read_s_packets_count_as_resent_only_the_second_time() {
-    let mut rig = Rig::with_tid(|_, _| ());
-    let (_qp, region) = (rig.negotiated(), rig.grant(pattern(4096), Access::READ));
+    let (mut rig, _qp, region) = Rig::tid_exposing(pattern(4096), Access::READ);
     for (wanted, resent) in [(0b111, 0), (0b1010, 1)] {
         rig.asked_to_read(0, region.remote(), wanted, &page()).unwrap();
         rig.sent();
@@ -298,8 +288,7 @@ fn a_read_s_packets_count_as_resent_only_the_second_time() {
 
 #[test]
 fn only_the_last_packet_of_a_read_ends_its_segment() {
-    let mut rig = Rig::with_tid(|_, _| ());
-    let (_qp, region) = (rig.negotiated(), rig.grant(pattern(4096), Access::READ));
+    let (mut rig, _qp, region) = Rig::tid_exposing(pattern(4096), Access::READ);
     rig.asked_to_read(0, region.remote(), 0b11 << 14, &page()).unwrap();
     let ends = rig.says(["resp 0.14", "resp 0.15"]).map(|frame| {
         matches!(message(&frame), Some((Message::ReadResponse(data), _)) if data.ends_segment)
@@ -309,8 +298,7 @@ fn only_the_last_packet_of_a_read_ends_its_segment() {
 
 #[test]
 fn a_read_waits_for_the_rate_limit() {
-    let mut rig = Rig::with_tid(|_, _| ());
-    let (qp, region) = (rig.negotiated(), rig.grant(pattern(4096), Access::READ));
+    let (mut rig, qp, region) = Rig::tid_exposing(pattern(4096), Access::READ);
     rig.nic().set_rate_limit(&qp, Some(Rate::from_mbit_per_s(8))).unwrap();
     rig.asked_to_read(0, region.remote(), 0b11, &page()).unwrap();
     rig.says(["resp 0.0"]);

@@ -3,14 +3,14 @@
 use keyway::roce::DropReason;
 use keyway::roce::tid::{Capacity, Settings};
 use keyway::state::Rts;
-use keyway::wire::roce::{Atomic, Envelope, Operation, Reth, TimeoutCode};
+use keyway::wire::roce::{Atomic, Envelope, Operation, TimeoutCode};
 use keyway::wire::tid::{Data, Entry, FlowPsn, Generation, Message, Parameters, Tid};
-use keyway::{Grant, Psn, Qp, Rc, Remote, Rkey};
+use keyway::{Access, Grant, Psn, Qp, Rc, Remote, Rkey};
 use keyway_harness::sim::Frame;
 
 use super::{enable, message};
 use crate::support::rig::{FULL, PEER, Rig, US, WIRING};
-use crate::support::script::{OUR_START, PEER_START, describe};
+use crate::support::script::{OUR_START, PEER_START, describe, reth};
 use crate::support::{Buf, zeros};
 
 pub(super) fn offer() -> Operation {
@@ -27,10 +27,6 @@ pub(super) fn theirs(number: u32) -> Psn {
 
 pub(super) fn ours(number: u32) -> Psn {
     OUR_START.plus(number)
-}
-
-pub(super) fn reth(at: Remote, len: u32) -> Reth {
-    Reth { address: at.address.into(), rkey: at.rkey.0.into(), len: len.into() }
 }
 
 /// Packet `index` of the segment that a WRITE RESP or a READ REQ grants.
@@ -86,6 +82,13 @@ impl Rig {
         let mut rig = Self::new();
         enable(rig.nic(), adjust);
         rig
+    }
+
+    /// A rig with a queue pair that has negotiated, and a region.
+    pub(super) fn tid_exposing(buffer: Buf, access: Access) -> (Self, Qp<Rc, Rts>, Grant) {
+        let mut rig = Self::with_tid(|_, _| ());
+        let (qp, region) = (rig.negotiated(), rig.grant(buffer, access));
+        (rig, qp, region)
     }
 
     /// Opens a queue pair, with which the peer then negotiates.

@@ -10,26 +10,8 @@ use crate::support::script::{WRITE_LAST, read, send};
 use crate::support::zeros;
 
 #[test]
-fn writes_wait_for_each_other_only_if_they_share_a_byte_of_one_region() {
-    // Whether the later WRITE is to the earlier one's region, its offset, and whether it waits.
-    for (is_same, offset, waits) in
-        [(true, 0, false), (true, 1, true), (true, 15, true), (true, 16, false), (false, 8, false)]
-    {
-        let mut rig = Rig::with_tid(|_, _| ());
-        let _qp = rig.negotiated();
-        let [one, other] = [(); 2].map(|()| rig.grant(zeros(24), Access::WRITE).remote());
-        rig.asked_to_write(0, one.plus(8), 8).unwrap();
-        rig.asked_to_write(1, if is_same { one } else { other }.plus(offset), 8).unwrap();
-        let [_, later] = rig.says(["grant 0", "grant 1"]);
-        let result = rig.written(packet(&later, 0), &[1; 8]);
-        assert_eq!(result.err(), waits.then_some(OutOfSequence), "at {offset}");
-    }
-}
-
-#[test]
 fn a_write_does_not_wait_for_a_segment_that_has_wholly_landed() {
-    let mut rig = Rig::with_tid(|_, _| ());
-    let (_qp, region) = (rig.negotiated(), rig.grant(zeros(8193), Access::WRITE));
+    let (mut rig, _qp, region) = Rig::tid_exposing(zeros(8193), Access::WRITE);
     rig.asked_to_write(0, region.remote(), 8193).unwrap();
     rig.asked_to_write(3, region.remote().plus(4096), 256).unwrap();
     let [_, middle, _, later] = rig.says(["grant 0", "grant 1", "grant 2", "grant 3"]);
@@ -39,8 +21,7 @@ fn a_write_does_not_wait_for_a_segment_that_has_wholly_landed() {
 
 #[test]
 fn what_has_finished_is_a_duplicate_while_the_rest_of_its_write_goes_on() {
-    let mut rig = Rig::with_tid(|_, _| ());
-    let (_qp, region) = (rig.negotiated(), rig.grant(zeros(8192), Access::WRITE));
+    let (mut rig, _qp, region) = Rig::tid_exposing(zeros(8192), Access::WRITE);
     rig.asked_to_write(0, region.remote(), 8192).unwrap();
     let [first, _] = rig.says(["grant 0", "grant 1"]);
     rig.filled(&first, 0..16);
@@ -51,8 +32,7 @@ fn what_has_finished_is_a_duplicate_while_the_rest_of_its_write_goes_on() {
 
 #[test]
 fn closing_still_acknowledges_the_last_write() {
-    let mut rig = Rig::with_tid(|_, _| ());
-    let (qp, region) = (rig.negotiated(), rig.grant(zeros(256), Access::WRITE));
+    let (mut rig, qp, region) = Rig::tid_exposing(zeros(256), Access::WRITE);
     rig.asked_to_write(0, region.remote(), 256).unwrap();
     let [grant] = rig.says(["grant 0"]);
     rig.filled(&grant, [0]);
@@ -80,8 +60,7 @@ fn a_request_or_an_offer_within_a_plain_message_is_invalid() {
 
 #[test]
 fn no_request_is_taken_after_a_refusal_that_waits_for_a_response() {
-    let mut rig = Rig::with_tid(|_, _| ());
-    let (_qp, region) = (rig.negotiated(), rig.grant(zeros(1), Access::ALL));
+    let (mut rig, _qp, region) = Rig::tid_exposing(zeros(1), Access::ALL);
     rig.takes(1, read(region.remote(), 1), b"");
     rig.drops(2, WRITE_LAST, b"x", InvalidRequest);
     assert_eq!(rig.asked_to_write(1, region.remote(), 1), Err(QpFailed));
@@ -90,8 +69,7 @@ fn no_request_is_taken_after_a_refusal_that_waits_for_a_response() {
 
 #[test]
 fn a_write_cannot_join_unfinished_ones_across_a_plain_request() {
-    let mut rig = Rig::with_tid(|_, _| ());
-    let (_qp, region) = (rig.negotiated(), rig.grant(zeros(1), Access::ALL));
+    let (mut rig, _qp, region) = Rig::tid_exposing(zeros(1), Access::ALL);
     rig.asked_to_write(0, region.remote(), 1).unwrap();
     rig.takes(2, read(region.remote(), 1), b"");
     assert_eq!(rig.asked_to_write(2, region.remote(), 1), Err(InvalidRequest));
