@@ -32,8 +32,7 @@ fn each_fault_is_a_silent_drop_with_its_own_reason() {
         (WrongTransport, |frame| frame.bytes[0] |= 0x20),
         (WrongTransport, |frame| frame.bytes[5..8].copy_from_slice(&[0, 0, 1])),
     ];
-    let (mut rig, qp) = Rig::rc();
-    rig.receives(&qp, 8, [1]);
+    let (mut rig, _qp) = Rig::receiving(8, 1);
     for (reason, spoil) in faults {
         let mut frame = rig.frame(0, send(Only), b"data");
         spoil(&mut frame);
@@ -63,8 +62,7 @@ fn the_icrc_covers_what_nat_changes() {
 
 #[test]
 fn what_stock_peers_and_routers_vary_is_accepted() {
-    let (mut rig, qp) = Rig::rc();
-    rig.receives(&qp, 8, [1]);
+    let (mut rig, _qp) = Rig::receiving(8, 1);
     let mut frame = rig.frame(0, send(Only), b"data");
     // No MigReq, and limited membership of the partition.
     (frame.bytes[1], frame.bytes[2]) = (0, 0x7F);

@@ -114,8 +114,7 @@ fn a_region_is_out_of_reach_of_another_domain() {
 
 #[test]
 fn a_denied_write_with_immediate_fails_its_receive() {
-    let (mut rig, qp) = Rig::rc();
-    rig.receives(&qp, 8, [1, 2]);
+    let (mut rig, _qp) = Rig::receiving(8, 2);
     rig.drops(0, write_immediate(Remote { address: 0, rkey: Rkey(1) }, 1, 0), b"x", AccessDenied);
     rig.sends(["nak 0 0x62"]);
     rig.completes([(1, Err(Failure::AccessViolation)), (2, Err(Failure::Flushed))]);

@@ -118,8 +118,7 @@ fn a_queue_pair_cannot_close_another_s_window_nor_post_a_receive_beside_shared_o
 
 #[test]
 fn a_packet_that_would_overrun_its_receive_writes_nothing() {
-    let (mut rig, qp) = Rig::rc();
-    rig.receives(&qp, 2, [1]);
+    let (mut rig, _qp) = Rig::receiving(2, 1);
     rig.drops(0, send(Only), b"abc", DropReason::TooLong);
     assert_eq!(rig.done().remove(0).into_buffer(), Some(zeros(2)));
 }

@@ -28,8 +28,7 @@ fn one_ack_covers_a_batch_and_its_msn_counts_messages() {
 
 #[test]
 fn a_packet_in_mid_message_is_acknowledged_only_on_request() {
-    let (mut rig, qp) = Rig::rc();
-    rig.receives(&qp, 600, [1]);
+    let (mut rig, _qp) = Rig::receiving(600, 1);
     rig.takes(0, send(First), FULL);
     rig.sends([]);
     let mut asking = rig.frame(1, send(Middle), FULL);
@@ -41,8 +40,7 @@ fn a_packet_in_mid_message_is_acknowledged_only_on_request() {
 
 #[test]
 fn a_starved_peer_is_told_of_a_new_receive() {
-    let (mut rig, qp) = Rig::rc();
-    rig.receives(&qp, 8, [1]);
+    let (mut rig, qp) = Rig::receiving(8, 1);
     rig.takes(0, send(Only), b"a");
     assert_eq!(aeth(&rig.sends(["ack 0"])[0]), (0, 1));
     rig.receives(&qp, 8, [2, 3]);
@@ -53,8 +51,7 @@ fn a_starved_peer_is_told_of_a_new_receive() {
 
 #[test]
 fn each_gap_gets_one_nak_with_the_expected_psn() {
-    let (mut rig, qp) = Rig::rc();
-    rig.receives(&qp, 8, 1..=4);
+    let (mut rig, _qp) = Rig::receiving(8, 4);
     rig.takes(0, send(Only), b"a");
     rig.drops(2, send(Only), b"c", OutOfSequence);
     rig.sends(["nak 1 0x60"]);
@@ -70,8 +67,7 @@ fn each_gap_gets_one_nak_with_the_expected_psn() {
 
 #[test]
 fn a_gap_in_mid_message_gets_an_ack_before_its_nak() {
-    let (mut rig, qp) = Rig::rc();
-    rig.receives(&qp, 1200, [1]);
+    let (mut rig, _qp) = Rig::receiving(1200, 1);
     rig.takes(0, send(First), FULL);
     rig.drops(2, send(Middle), FULL, OutOfSequence);
     rig.drops(0, send(First), FULL, Duplicate);
@@ -86,8 +82,7 @@ fn a_gap_in_mid_message_gets_an_ack_before_its_nak() {
 
 #[test]
 fn a_gap_that_fills_before_its_nak_leaves_gets_an_ack_instead() {
-    let (mut rig, qp) = Rig::rc();
-    rig.receives(&qp, 600, [1]);
+    let (mut rig, _qp) = Rig::receiving(600, 1);
     rig.drops(1, send(Last), b"x", OutOfSequence);
     rig.takes(0, send(First), FULL);
     rig.sends(["ack 0"]);
@@ -181,8 +176,7 @@ fn a_read_is_invalid_with_no_responder_resources() {
 
 #[test]
 fn operations_of_no_length_take_one_psn_and_need_no_key() {
-    let (mut rig, qp) = Rig::rc();
-    rig.receives(&qp, 0, [1]);
+    let (mut rig, _qp) = Rig::receiving(0, 1);
     rig.takes(0, read(NOWHERE, 0), b"");
     rig.takes(1, write(NOWHERE, 0), b"");
     rig.takes(2, write_immediate(NOWHERE, 0, 7), b"");
@@ -235,8 +229,7 @@ fn a_request_against_the_protocol_is_invalid() {
 
 #[test]
 fn a_send_larger_than_its_receive_fails_that_receive_and_flushes_the_rest() {
-    let (mut rig, qp) = Rig::rc();
-    rig.receives(&qp, 256, 1..=3);
+    let (mut rig, qp) = Rig::receiving(256, 3);
     rig.takes(0, send(Only), b"a");
     rig.takes(1, send(First), FULL);
     rig.drops(2, send(Last), b"x", TooLong);
@@ -278,8 +271,7 @@ fn a_long_response_and_a_long_request_take_turns() {
 
 #[test]
 fn a_packet_that_needs_no_answer_does_not_wake_the_link() {
-    let (mut rig, qp) = Rig::rc();
-    rig.receives(&qp, 600, [1]);
+    let (mut rig, _qp) = Rig::receiving(600, 1);
     rig.sent();
     rig.takes(0, send(First), FULL);
     assert_eq!(rig.nic().deadline(), None);

@@ -7,7 +7,9 @@ use keyway::ethernet::{Config, DropReason, Received, Vlan};
 use keyway::{Error, Instant, roce};
 use proptest::prelude::*;
 
-use crate::support::{FAMILIES, Family, Frame, Station, Switch, arp, is_roce, mac, ping, v4, v6};
+use crate::support::{
+    FAMILIES, Family, Frame, Station, Switch, arp, echo, is_roce, mac, ping, v4, v6,
+};
 
 const NOW: Instant = Instant::ZERO;
 const IP: usize = 14;
@@ -102,17 +104,7 @@ fn a_ping_comes_back_with_its_data_and_a_right_checksum() {
         let data = vec![0xFF; len];
         let reply =
             Station::new(1).answer(NOW, &[ping(family, &data), vec![0xFC; 4]].concat()).unwrap();
-        let (link, mut expected) = (PacketBuilder::ethernet2(mac(1).0, mac(9).0), Vec::new());
-        if family(1).is_ipv4() {
-            link.ipv4(v4(1).octets(), v4(9).octets(), 64)
-                .icmpv4_echo_reply(3, 4)
-                .write(&mut expected, &data)
-        } else {
-            link.ipv6(v6(1).octets(), v6(9).octets(), 64)
-                .icmpv6_echo_reply(3, 4)
-                .write(&mut expected, &data)
-        }
-        .unwrap();
+        let mut expected = echo(family, (1, 9), true, &data);
         expected.resize(expected.len().max(60), 0);
         assert_eq!(reply, expected);
     }

@@ -220,14 +220,18 @@ pub(crate) fn arp(operation: ArpOperation, sender: (Mac, Ipv4Addr), target: Ipv4
 
 /// A ping from station 9 to station 1.
 pub(crate) fn ping(family: Family, data: &[u8]) -> Frame {
-    let (link, mut frame) = (PacketBuilder::ethernet2(mac(9).0, mac(1).0), Vec::new());
+    echo(family, (9, 1), false, data)
+}
+
+pub(crate) fn echo(family: Family, (from, to): (u8, u8), is_reply: bool, data: &[u8]) -> Frame {
+    let (link, mut frame) = (PacketBuilder::ethernet2(mac(from).0, mac(to).0), Vec::new());
     if family(1).is_ipv4() {
-        link.ipv4(v4(9).octets(), v4(1).octets(), 64)
-            .icmpv4_echo_request(3, 4)
+        let ip = link.ipv4(v4(from).octets(), v4(to).octets(), 64);
+        if is_reply { ip.icmpv4_echo_reply(3, 4) } else { ip.icmpv4_echo_request(3, 4) }
             .write(&mut frame, data)
     } else {
-        link.ipv6(v6(9).octets(), v6(1).octets(), 64)
-            .icmpv6_echo_request(3, 4)
+        let ip = link.ipv6(v6(from).octets(), v6(to).octets(), 64);
+        if is_reply { ip.icmpv6_echo_reply(3, 4) } else { ip.icmpv6_echo_request(3, 4) }
             .write(&mut frame, data)
     }
     .unwrap();

@@ -74,6 +74,13 @@ impl Rig {
         (rig, qp, region)
     }
 
+    /// An RC rig with `count` receives of `len` bytes, tagged from one.
+    pub(crate) fn receiving(len: usize, count: u64) -> (Self, Qp<Rc, Rts>) {
+        let (mut rig, qp) = Self::rc();
+        rig.receives(&qp, len, 1..=count);
+        (rig, qp)
+    }
+
     pub(crate) fn wired(mut self, wiring: Wiring) -> (Self, Qp<Rc, Rts>) {
         let qp = self.wire(self.config(), wiring);
         (self, qp)
