@@ -110,7 +110,7 @@ pub use api::nic::{Discard, Nic};
 pub use api::options::{Dial, Limits, Offer};
 pub use api::payload::{Buffers, Inline, Piece, ReadOnly, Sink, Source, Writable};
 pub use api::qp::{Cq, Qp, QpConfig, QpId, Srq};
-pub use api::reason::{CloseReason, Failure};
+pub use api::reason::{CloseReason, Disconnect, Failure};
 pub use api::transport::{Rc, Uc, Ud};
 pub use api::work::Work;
 pub use api::{op, state, transport};

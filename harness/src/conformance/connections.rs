@@ -39,6 +39,9 @@ fn assert_rejected<H: Host>(s: &Side<'_, H>, conn: &Conn<Down>, expected: Reject
 #[track_caller]
 fn release<H: Host>(s: &mut Side<'_, H>, conn: Conn<Down>) -> Qp<Rc, Failed> {
     s.await_event(Event::Releasable(conn.id()));
+    let status = s.nic().disconnect_status(&conn).unwrap();
+    let may_not_say = s.nic().limits().mtu.is_none() && status == keyway::Disconnect::Unknown;
+    assert!(status == keyway::Disconnect::Clean || may_not_say, "{status:?}");
     s.nic().release(conn).unwrap()
 }
 

@@ -3,7 +3,7 @@
 use keyway::roce::DropReason::*;
 use keyway::state::Up;
 use keyway::wire::roce::Position::Only;
-use keyway::{Access, CloseReason, Conn, Dial, Error, Event, Failure, Offer, Work};
+use keyway::{Access, CloseReason, Conn, Dial, Disconnect, Error, Event, Failure, Offer, Work};
 
 use crate::support::cm::*;
 use crate::support::rig::{PEER_QPN, Rig, timeout};
@@ -29,7 +29,9 @@ fn closing_acknowledges_the_last_message_first_and_timewait_lasts_one_ack_timeou
     assert_eq!(get(&dreq, 8, 3), u64::from(PEER_QPN.get()));
     assert_ne!(transaction(&dreq), TRANSACTION);
 
+    assert_eq!(rig.nic().disconnect_status(&conn), Ok(Disconnect::Waiting));
     rig.hears(Mad::drep(id)).unwrap();
+    assert_eq!(rig.nic().disconnect_status(&conn), Ok(Disconnect::Clean));
     assert_eq!(rig.hears(Mad::drep(id)), Err(UnexpectedMessage));
     rig.net.run_for(timeout(14));
     assert_eq!(rig.hears(Mad::req()), Err(StaleConnection));
@@ -51,6 +53,7 @@ fn an_unanswered_disconnect_is_resent_and_still_ends() {
     }
     rig.stays_silent();
     assert_eq!(conn.reason(), CloseReason::Local);
+    assert_eq!(rig.nic().disconnect_status(&conn), Ok(Disconnect::Unanswered));
     assert!(rig.nic().release(conn).is_ok());
 }
 
@@ -87,6 +90,7 @@ fn crossed_disconnects_answer_each_other() {
     rig.sends(["DREP"]);
     rig.stays_silent();
     assert_eq!(rig.events(), [Event::Releasable(conn.id())]);
+    assert_eq!(rig.nic().disconnect_status(&conn), Ok(Disconnect::Clean));
 }
 
 #[test]

@@ -104,6 +104,10 @@ impl Backend for Verbs {
     fn find_connection(&self, peer: SocketAddr) -> Option<Handle> {
         self.connection_to(peer)
     }
+
+    fn disconnect_status(&self, qp: Handle) -> Result<keyway::Disconnect, Error> {
+        self.connection(qp).map(|connection| connection.disconnect)
+    }
 }
 
 /// On an iWARP device, what that protocol lacks is refused with [`Error::Unsupported`].

@@ -8,8 +8,8 @@ use ffi::rdma_cm_event_type::*;
 use keyway::backend::{Change, Handle, Progress, Service};
 use keyway::wire::roce::TimeoutCode;
 use keyway::{
-    CloseReason, Depths, Dial, Error, Event, Failure, Limit, Marking, Offer, Qpn, Recovery,
-    RejectReason, Terms,
+    CloseReason, Depths, Dial, Disconnect, Error, Event, Failure, Limit, Marking, Offer, Qpn,
+    Recovery, RejectReason, Terms,
 };
 use rustix::io::Errno;
 
@@ -43,8 +43,16 @@ impl Connection {
             peer_rnr_retries: offer.peer_rnr_retries.code(),
             ..Handshake::bare(pair.raw.number, offer.private_data)
         };
-        let (progress, rnr_delay, patience) = (Progress::Wait, offer.rnr_delay, Duration::ZERO);
-        Self { id: Some(id), progress, terms, handshake, rnr_delay, patience, reply: None }
+        Self {
+            id: Some(id),
+            progress: Progress::Wait,
+            disconnect: Disconnect::Clean,
+            terms,
+            handshake,
+            rnr_delay: offer.rnr_delay,
+            patience: Duration::ZERO,
+            reply: None,
+        }
     }
 
     fn id(&self) -> Result<&CmId, Error> {
@@ -239,6 +247,9 @@ impl Verbs {
             }
             RDMA_CM_EVENT_ESTABLISHED if pending => self.come_up(qp),
             RDMA_CM_EVENT_DISCONNECTED if !iwarp => {
+                // The status is ETIMEDOUT when the kernel has given up on our DREQ (`cma_ib_handler`).
+                connection.disconnect =
+                    if event.status == 0 { Disconnect::Clean } else { Disconnect::Unanswered };
                 self.end(qp, CloseReason::Peer);
                 // This answers the peer's goodbye, and does nothing after the answer to our own.
                 self.connection(qp).and_then(|connection| connection.id()?.disconnect())
@@ -320,10 +331,17 @@ impl Verbs {
             // Without this the stream would be cut, rather than closed.
             let _ = id.disconnect();
         }
+        if connection.disconnect == Disconnect::Waiting {
+            connection.disconnect = Disconnect::Unknown;
+        }
         self.owners.remove(&id.key());
     }
 
     pub(super) fn close_connection(&mut self, qp: Handle) -> Result<CloseReason, Error> {
+        let connection = self.connection_mut(qp)?;
+        if connection.progress == Progress::Up(()) {
+            connection.disconnect = Disconnect::Waiting;
+        }
         match self.connection(qp)?.progress {
             Progress::Down(reason) => return Ok(reason),
             Progress::Up(()) if !self.port.iwarp => {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use keyway::backend::Progress;
-use keyway::{Access, QKey, RnrDelay, Terms};
+use keyway::{Access, Disconnect, QKey, RnrDelay, Terms};
 
 use super::sys::{CmId, Handshake, ffi};
 
@@ -32,6 +32,8 @@ pub(super) struct Connection {
     /// `None` once it is finished with the network.
     pub(super) id: Option<CmId>,
     pub(super) progress: Progress,
+    /// What to say of it once it is down.
+    pub(super) disconnect: Disconnect,
     pub(super) terms: Terms,
     pub(super) handshake: Handshake,
     pub(super) rnr_delay: RnrDelay,

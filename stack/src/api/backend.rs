@@ -12,8 +12,8 @@ pub use super::payload::{MAX_INLINE, MAX_PIECES, Part, Payload};
 pub use super::transition::*;
 pub use super::work::{Job, Op};
 use crate::{
-    Access, Buffer, Buffers, CloseReason, Destination, Dial, Done, Error, Event, Limits, Offer,
-    Psn, Qpn, Refused, Remote, Terms, Wake, Work,
+    Access, Buffer, Buffers, CloseReason, Destination, Dial, Disconnect, Done, Error, Event,
+    Limits, Offer, Psn, Qpn, Refused, Remote, Terms, Wake, Work,
 };
 
 /// Whom memory is granted to.
@@ -168,6 +168,10 @@ pub trait Backend {
     /// Returns why the connection ended, which is not `Local` if something else ended it first.
     #[doc(hidden)]
     fn close(&mut self, qp: Handle) -> Result<CloseReason, Error>;
+    #[doc(hidden)]
+    fn disconnect_status(&self, _qp: Handle) -> Result<Disconnect, Error> {
+        Ok(Disconnect::Unknown)
+    }
     #[doc(hidden)]
     fn release(&mut self, qp: Handle) -> Result<(), Error>;
 }

@@ -107,3 +107,18 @@ pub enum CloseReason {
     #[error("{0}")]
     Error(Error),
 }
+
+/// Whether the peer is known to have seen a connection end, from [`Nic::disconnect_status`](crate::Nic::disconnect_status).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum Disconnect {
+    /// This side waits for the peer's answer: a DREP, or on iWARP the end of its stream.
+    Waiting,
+    /// The peer has answered, or ended the connection itself, or it never came up and no answer is due.
+    Clean,
+    /// The peer never answered, so it may still hold its end of the connection.
+    Unanswered,
+    /// The device does not say, as with verbs on iWARP.
+    Unknown,
+}

@@ -11,8 +11,8 @@ use super::qp::{Qp, check_service};
 use crate::backend::{Handle, Job, Payload, Progress, QpSpec, Scope, Service, Transition};
 use crate::storage::Storage;
 use crate::{
-    Access, Backend, Buffers, CloseReason, Destination, Dial, Done, Error, Event, Failure,
-    InfiniBand, Limits, Offer, Psn, Qpn, Refused, Remote, Terms, Wake,
+    Access, Backend, Buffers, CloseReason, Destination, Dial, Disconnect, Done, Error, Event,
+    Failure, InfiniBand, Limits, Offer, Psn, Qpn, Refused, Remote, Terms, Wake,
 };
 
 /// Fits a table's name for a row into a QPN. The first 16 are reserved and the last means
@@ -138,6 +138,10 @@ impl<S: Storage, R: Rng> Backend for Engine<S, R> {
 
     fn close(&mut self, qp: Handle) -> Result<CloseReason, Error> {
         self.cm.close(qp, &mut self.transports)
+    }
+
+    fn disconnect_status(&self, qp: Handle) -> Result<Disconnect, Error> {
+        self.cm.disconnect_status(qp, &self.transports)
     }
 
     fn release(&mut self, qp: Handle) -> Result<(), Error> {

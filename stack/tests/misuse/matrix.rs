@@ -54,6 +54,7 @@ const CONN_RULES: &[Rule] = &[
     Rule("nic.advance(it)", ANY, ("Pending", WRONG_TYPE)),
     Rule("nic.terms(&it)", ANY, ("Up", WRONG_TYPE)),
     Rule("nic.close(it)", ANY, ("Pending Up", "E0277 cannot be closed")),
+    Rule("nic.disconnect_status(&it)", ANY, ("Down", WRONG_TYPE)),
     Rule("nic.release(it)", ANY, ("Down", WRONG_TYPE)),
     Rule("nic.discard(it)", ANY, (CONN_STATES, "")),
     Rule("it.reason()", ANY, ("Down", "E0599 no method named `reason`")),

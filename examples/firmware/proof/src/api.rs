@@ -34,12 +34,13 @@ macro_rules! every_call {
                 Nic::accept::<Rc>, Nic::reject::<Rc>, Nic::connect::<Rc>,
                 Nic::advance_with::<Rc> as fn(&mut Nic, _, crate::board::Callback) -> _,
                 Nic::terms::<Rc>, Nic::find_connection, Nic::close::<Up, Rc>, Nic::release::<Rc>,
+                Nic::disconnect_status::<Rc>,
             }
             every_call!(@untyped $backend, Backend,
                 limits create_pd destroy_pd create_cq destroy_cq create_qp transition destroy_qp
                 discard post poll poll_event grant revoke copy_in copy_out listen unlisten incoming
                 private_data accept reject reject_needing connect advance terms find_connection
-                close release
+                close disconnect_status release
             );
             proved! {
                 Nic::new, Nic::backend, Nic::create_cq, Nic::create_qp::<Rc>, Nic::init::<Rc>,

@@ -7,7 +7,10 @@ use super::{Nic, consume, exchange};
 use crate::backend::Progress;
 use crate::state::{Down, Failed, Init, Open, Pending, Up};
 use crate::transport::{Connected, Transport};
-use crate::{Backend, Conn, Dial, Error, Listener, Offer, Qp, QpId, Refused, Request, Step, Terms};
+use crate::{
+    Backend, Conn, Dial, Disconnect, Error, Listener, Offer, Qp, QpId, Refused, Request, Step,
+    Terms,
+};
 
 /// A request and the queue pair that was to serve it.
 type Unaccepted<T> = (Request<T>, Qp<T, Init>);
@@ -118,7 +121,8 @@ impl<B: Backend> Nic<B> {
     }
 
     /// Ends a connection, or abandons a pending one, and flushes its work.
-    /// This succeeds if it has ended already.
+    /// This succeeds if it has ended already. [`disconnect_status`](Self::disconnect_status) says
+    /// whether the peer has answered.
     #[doc(alias = "rdma_disconnect")]
     pub fn close<S: Open, T>(
         &mut self,
@@ -126,6 +130,14 @@ impl<B: Backend> Nic<B> {
     ) -> Result<Conn<Down, T>, Refused<Conn<S, T>>> {
         let result = self.0.close(conn.qp.handle());
         exchange(result, conn, |conn, reason| Conn::new(conn.qp.handle(), Down(reason)))
+    }
+
+    /// Whether the peer is known to have seen the connection end.
+    ///
+    /// The answer is final once it is not [`Disconnect::Waiting`], which is no later than
+    /// [`Event::Releasable`](crate::Event::Releasable).
+    pub fn disconnect_status<T>(&self, conn: &Conn<Down, T>) -> Result<Disconnect, Error> {
+        self.0.disconnect_status(conn.qp.handle())
     }
 
     /// Takes the queue pair out of a connection that is down, to use it again.

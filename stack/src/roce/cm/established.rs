@@ -5,13 +5,13 @@ use core::net::SocketAddr;
 use super::Cm;
 use super::connection::Connection;
 use super::directory::Key;
-use super::state::Stage;
+use super::state::{Closed, Stage, State, TimeWait};
 use super::transitions::Input;
 use crate::backend::{Handle, Progress};
 use crate::roce::transports::Transports;
 use crate::storage::Storage;
 use crate::table::Ix;
-use crate::{CloseReason, Error, Terms};
+use crate::{CloseReason, Disconnect, Error, Terms};
 
 impl<S: Storage> Cm<S> {
     /// The connection that queue pair `qp` is in, and why it has ended if it has.
@@ -88,6 +88,19 @@ impl<S: Storage> Cm<S> {
         let _ = self.apply(ix, &Input::Close, transports);
         self.show_unread(ix, &mut |_| ());
         self.of(qp, transports)?.2.ok_or(Error::WrongState)
+    }
+
+    pub(in crate::roce) fn disconnect_status(
+        &self,
+        qp: Handle,
+        transports: &Transports<S>,
+    ) -> Result<Disconnect, Error> {
+        Ok(match self.of(qp, transports)?.1.state {
+            State::DreqSent(_) => Disconnect::Waiting,
+            State::TimeWait(TimeWait { is_unanswered: true, .. })
+            | State::Closed(Closed { is_unanswered: true, .. }) => Disconnect::Unanswered,
+            _ => Disconnect::Clean,
+        })
     }
 
     /// Discards a queue pair that is in a connection.

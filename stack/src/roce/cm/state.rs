@@ -120,6 +120,8 @@ pub(super) struct TimeWait {
     pub(super) pair: Ends,
     pub(super) timer: Timer,
     pub(super) last_message: Option<Teardown>,
+    /// No DREP came for this side's DREQ.
+    pub(super) is_unanswered: bool,
 }
 
 /// The connection only waits for its queue pair to be released.
@@ -127,6 +129,8 @@ pub(super) struct TimeWait {
 pub(super) struct Closed {
     pub(super) pair: Ends,
     pub(super) last_message: Option<Teardown>,
+    /// No DREP came for this side's DREQ.
+    pub(super) is_unanswered: bool,
 }
 
 /// A message that ends a connection, and needs nothing but its IDs.

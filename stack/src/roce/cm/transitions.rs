@@ -82,12 +82,13 @@ fn quietly(state: impl Into<State>) -> (State, Effect) {
 impl Ends {
     fn time_wait(self, last_message: Option<Teardown>) -> (State, Effect) {
         let effect = if last_message.is_some() { Effect::Send } else { Effect::Quiet };
-        (TimeWait { pair: self, timer: Timer::Queued, last_message }.into(), effect)
+        let timer = Timer::Queued;
+        (TimeWait { pair: self, timer, last_message, is_unanswered: false }.into(), effect)
     }
 
     fn close(self, last_message: Option<Teardown>) -> (State, Effect) {
         let effect = if last_message.is_some() { Effect::Send } else { Effect::Quiet };
-        (Closed { pair: self, last_message }.into(), effect)
+        (Closed { pair: self, last_message, is_unanswered: false }.into(), effect)
     }
 }
 
@@ -213,10 +214,17 @@ impl State {
                 | Self::DreqSent(DreqSent { pair, .. }),
                 Dreq | Rej(..),
             ) => pair.time_wait(DREP.filter(|_| matches!(input, Dreq))),
-            (Self::Probing(Probing { pair, .. }), Drep)
-            | (Self::DreqSent(DreqSent { pair, .. }), Drep | Timeout) => pair.time_wait(None),
+            (Self::Probing(Probing { pair, .. }) | Self::DreqSent(DreqSent { pair, .. }), Drep) => {
+                pair.time_wait(None)
+            }
+            (Self::DreqSent(DreqSent { pair, .. }), Timeout) => {
+                let timer = Timer::Queued;
+                quietly(TimeWait { pair, timer, last_message: None, is_unanswered: true })
+            }
 
-            (Self::TimeWait(TimeWait { pair, .. }), Timeout) => pair.close(None),
+            (Self::TimeWait(TimeWait { pair, is_unanswered, .. }), Timeout) => {
+                quietly(Closed { pair, last_message: None, is_unanswered })
+            }
 
             (Self::SidrSent(SidrSent { data, .. }), &SidrRep(answer, theirs)) => {
                 quietly(LookedUp::Answered(answer, table.store_theirs(data, theirs)))
