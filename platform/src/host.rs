@@ -2,11 +2,17 @@
 
 use std::os::fd::AsFd;
 use std::time::Duration;
+use std::{io, panic, thread};
 
 use keyway::state::{Pending, Up};
 use keyway::{Backend, Conn, Cq, Done, Listener, Nic, Refused, Request, Step};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
 
 use crate::Error;
+
+/// How long [`Host::keep_alive_during`] rests after an error, which may come again at once.
+const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 
 /// The type of a host's buffers.
 pub type Buf<H> = <<H as Host>::Backend as Backend>::Buf;
@@ -14,7 +20,8 @@ pub type Buf<H> = <<H as Host>::Backend as Backend>::Buf;
 /// A NIC with its memory and its I/O.
 ///
 /// Nothing runs in the background: a software engine sends, receives and answers its peers only
-/// inside [`wait`](Self::wait).
+/// inside [`wait`](Self::wait). A peer gives up on one that stays away for 20 seconds, so do long work
+/// inside [`keep_alive_during`](Self::keep_alive_during).
 ///
 /// To share a thread with other I/O, sleep until the host's descriptor is readable or
 /// [`timeout`](Self::timeout) has passed, then call `wait` with a zero limit.
@@ -39,6 +46,37 @@ pub trait Host: AsFd {
     /// How long the caller may sleep on the descriptor before [`wait`](Self::wait) is due anyway.
     /// `None` is for ever. Call it last before each sleep.
     fn timeout(&mut self) -> Option<Duration>;
+
+    /// Runs `work` on another thread, and meanwhile does the device's I/O on this one, so that its
+    /// connections stay up however long `work` computes or blocks.
+    ///
+    /// Posted work goes on, and peers' READs and WRITEs are served. Completions, events and requests
+    /// wait to be polled. A panic in `work` is passed on. An error from [`wait`](Self::wait) is returned
+    /// once `work` has ended, so a result that must outlive one belongs in a captured variable.
+    ///
+    /// ```
+    /// # use keyway_platform::{EngineHost, Host, UdpLink};
+    /// # let mut host = EngineHost::new(UdpLink::bind([127, 1, 0, 9].into())?)?;
+    /// let samples = vec![3u64; 1000];
+    /// let sum = host.keep_alive_during(|| samples.iter().sum::<u64>())?;
+    /// assert_eq!(sum, 3000);
+    /// # Ok::<(), keyway_platform::Error>(())
+    /// ```
+    fn keep_alive_during<T: Send>(&mut self, work: impl FnOnce() -> T + Send) -> Result<T, Error> {
+        let failed = |source| Error::Io { what: "cannot start a thread".into(), source };
+        // The pipe closes however `work` ends, which wakes this thread.
+        let (ended, running) = io::pipe().map_err(failed)?;
+        let work = move || {
+            let _running = running;
+            work()
+        };
+        thread::scope(|scope| {
+            let worker = thread::Builder::new().spawn_scoped(scope, work).map_err(failed)?;
+            let served = serve_until_closed(self, &ended);
+            let value = worker.join().unwrap_or_else(|cause| panic::resume_unwind(cause));
+            served.map(|()| value)
+        })
+    }
 
     /// Waits for a request at `listener`.
     fn next_request<T>(&mut self, listener: &Listener<T>) -> Result<Request<T>, Error> {
@@ -77,6 +115,28 @@ pub trait Host: AsFd {
                 return Ok(done);
             }
             self.wait(None)?;
+        }
+    }
+}
+
+/// Does a host's I/O until the other end of `pipe` is closed. Returns the first error, but goes on after it.
+fn serve_until_closed(host: &mut (impl Host + ?Sized), pipe: &io::PipeReader) -> Result<(), Error> {
+    let mut result = Ok(());
+    loop {
+        let waited = host.wait(Some(Duration::ZERO));
+        // After an error, only the pipe is watched.
+        let (time, count) =
+            if waited.is_ok() { (host.timeout(), 2) } else { (Some(PAUSE_AFTER_ERROR), 1) };
+        result = result.and(waited);
+        let mut watched =
+            [pipe.as_fd(), host.as_fd()].map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+        let time = time.and_then(|time| Timespec::try_from(time).ok());
+        match poll(&mut watched[..count], time.as_ref()) {
+            Ok(_) if !watched[0].revents().is_empty() => return result,
+            Ok(_) | Err(Errno::INTR) => {}
+            Err(errno) => {
+                return Err(Error::Io { what: "cannot sleep".into(), source: errno.into() });
+            }
         }
     }
 }
