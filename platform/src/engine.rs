@@ -13,12 +13,23 @@ use crate::{Buf, Clock, EngineNic, Error, Heap, Host, Link, Recorder, SystemRng,
 
 /// How often a caller that watches only for reading should retry a blocked link.
 const BLOCKED_RETRY: Duration = Duration::from_millis(1);
-/// How long a host that is being dropped may go on sending.
-const FAREWELL: Duration = Duration::from_millis(100);
+/// How long a host that is being dropped may go on sending what is ready.
+const FLUSH: Duration = Duration::from_millis(100);
+/// The DREQs that it sends before it waits for answers. A stock receive buffer holds over twice as many.
+const BURST: usize = 64;
+/// How long it waits for the answers to a burst.
+const BURST_WAIT: Duration = Duration::from_millis(200);
+/// How long it keeps to that pace. Each wait that runs out takes a second off this.
+const PACING: Duration = Duration::from_secs(6);
+/// How long it waits before it sends the unanswered DREQs again, and the most times that it sends one.
+const ROUND_WAIT: Duration = Duration::from_millis(50);
+const ROUNDS: u32 = 8;
 
 /// The software RoCE engine on a [`Link`].
 ///
-/// Dropping it sends what it owes its peers, such as an acknowledgement or a goodbye.
+/// Dropping it sends the acknowledgements that it owes, then disconnects every connection and rejects
+/// every request. A peer that does not answer delays that by 0.1 s,
+/// or by about a second if it has hundreds of connections.
 ///
 /// ```
 /// use keyway_platform::{EngineHost, Host, UdpLink};
@@ -34,6 +45,7 @@ pub struct EngineHost<L: Link> {
     recorder: Option<Recorder>,
     busy_poll: Duration,
     busy_until: Instant,
+    disconnects_on_drop: bool,
 }
 
 impl<L: Link> EngineHost<L> {
@@ -53,6 +65,7 @@ impl<L: Link> EngineHost<L> {
             recorder: None,
             busy_poll: Duration::ZERO,
             busy_until: Instant::ZERO,
+            disconnects_on_drop: true,
         })
     }
 
@@ -67,6 +80,13 @@ impl<L: Link> EngineHost<L> {
     /// reply, so keep calling it.
     pub fn set_busy_poll(&mut self, time: Duration) {
         self.busy_poll = time;
+    }
+
+    /// With `false`, dropping the host tells no peer, as if its process had been killed.
+    ///
+    /// This is for peers that answer a disconnect by dialling again, as Linux's RDS does.
+    pub fn set_disconnect_on_drop(&mut self, disconnects: bool) {
+        self.disconnects_on_drop = disconnects;
     }
 
     /// The engine, to read its counters.
@@ -135,14 +155,66 @@ impl<L: Link> EngineHost<L> {
         self.exchange(self.clock.now()).map(drop)
     }
 
-    fn say_farewell(&mut self) -> Result<(), Error> {
+    /// Sends what is ready, and receives nothing.
+    fn flush(&mut self) -> Result<(), Error> {
         let mut now = self.clock.now();
-        let end = now + FAREWELL;
+        let end = now + FLUSH;
         while now < end && (self.send(now)? || self.link.is_blocked()) {
             self.sleep(PollFlags::OUT, Some(end.since(now)))?;
             now = self.clock.now();
         }
         Ok(())
+    }
+
+    /// Runs the link until `is_done`, or for at most `limit`. Returns whether it is done.
+    fn run_until(
+        &mut self,
+        limit: Duration,
+        is_done: impl Fn(&Self) -> bool,
+    ) -> Result<bool, Error> {
+        let end = self.clock.now() + limit;
+        while !is_done(self) && self.clock.now() < end {
+            self.exchange_within(Some(end.since(self.clock.now())))?;
+        }
+        Ok(is_done(self))
+    }
+
+    /// Ends every connection. It goes round again for lost DREQs, until two rounds have brought no answer.
+    fn disconnect(&mut self) -> Result<(), Error> {
+        let (mut pacing, mut history) = (PACING, [usize::MAX; 2]);
+        for _ in 0..ROUNDS {
+            let unanswered = self.disconnect_in_bursts(&mut pacing)?;
+            if unanswered >= history[0] || !self.nic.is_disconnecting() || self.link.is_blocked() {
+                break;
+            }
+            history = [history[1], unanswered];
+            self.run_until(ROUND_WAIT, |host| !host.nic.is_disconnecting())?;
+        }
+        Ok(())
+    }
+
+    /// Gives each connection its DREQ or REJ, at the pace of the answers. Returns how many had one due.
+    fn disconnect_in_bursts(&mut self, pacing: &mut Duration) -> Result<usize, Error> {
+        let received = |host: &Self| host.engine().counters().received;
+        let (mut total, mut expected) = (0, received(self));
+        for first in (0..).step_by(BURST) {
+            let Some(count) = self.nic.disconnect_rows(first..first + BURST) else { break };
+            total += count;
+            expected += count as u64;
+            // Half a burst may stay unanswered: a REJ has no answer, and some peers may be gone.
+            let has_room = |host: &Self| received(host) + BURST as u64 / 2 >= expected;
+            self.flush()?;
+            if self.link.is_blocked() {
+                break;
+            }
+            let started = self.clock.now();
+            if !self.run_until(BURST_WAIT.min(*pacing), has_room)? {
+                *pacing = pacing.saturating_sub(Duration::from_secs(1));
+                expected = received(self);
+            }
+            *pacing = pacing.saturating_sub(self.clock.now().since(started));
+        }
+        Ok(total)
     }
 }
 
@@ -185,6 +257,8 @@ impl<L: Link + fmt::Debug> fmt::Debug for EngineHost<L> {
 impl<L: Link> Drop for EngineHost<L> {
     fn drop(&mut self) {
         // To the peers, a failure here is one more loss.
-        let _ = self.say_farewell();
+        let _ = self
+            .flush()
+            .and_then(|()| if self.disconnects_on_drop { self.disconnect() } else { Ok(()) });
     }
 }

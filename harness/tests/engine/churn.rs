@@ -3,7 +3,8 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use keyway::{Access, Dial, Offer, QpConfig, Rc, Step};
+use keyway::roce::{Capacity, Config};
+use keyway::{Access, CloseReason, Dial, Event, Mtu, Offer, QpConfig, Rc, Step};
 use keyway_harness::sim::apps::RcApps;
 use keyway_harness::sim::audit::Audit;
 use keyway_harness::sim::choices::Choices;
@@ -70,8 +71,44 @@ fn patient_applications_connect_and_disconnect_through_faults() {
         let ours = net[client].close(ours).unwrap();
         net.settle().unwrap();
         let theirs = net[server].close(theirs).unwrap();
-        assert_eq!(theirs.reason(), keyway::CloseReason::Peer);
+        assert_eq!(theirs.reason(), CloseReason::Peer);
         assert!(net[client].release(ours).is_ok() && net[server].release(theirs).is_ok());
         assert!(net[server].incoming(&listener).is_none(), "one request made two");
+    }
+}
+
+#[test]
+fn either_side_connects_after_every_restart_though_its_qpns_collide() {
+    for restarting in [0, 1] {
+        let mut net = Network::new(0);
+        let addresses = [1, 2].map(|number| SocketAddr::new(address(number, false), 7174));
+        // The larger the table, the fewer of a QPN's bits are random: here 11.
+        let mut capacity = Capacity::default();
+        capacity.queue_pairs = 1024;
+        let hosts @ [client, server] =
+            addresses.map(|at| net.add_with(Config::new(at.ip(), Mtu::B1024), capacity).unwrap());
+        let start = |nic: &mut keyway_harness::sim::SimNic, at| {
+            (nic.create_pd().unwrap(), nic.create_cq().unwrap(), nic.listen::<Rc>(at).unwrap())
+        };
+        let mut sides = [0, 1].map(|side| start(&mut net[hosts[side]], addresses[side]));
+        let mut failures = 0;
+        for _ in 0..260 {
+            net.restart(hosts[restarting]);
+            sides[restarting] = start(&mut net[hosts[restarting]], addresses[restarting]);
+            let [ours, theirs] = [0, 1].map(|side| {
+                let config = QpConfig::new(&sides[side].0, &sides[side].1);
+                net[hosts[side]].open::<Rc>(&config, Access::NONE).unwrap()
+            });
+            let ours = net[client].connect(ours, addresses[1], &Dial::DEFAULT).unwrap();
+            let request = net.run_until(|net| net[server].incoming(&sides[1].2)).unwrap();
+            let theirs = net[server].accept(request, theirs, &Offer::DEFAULT).unwrap();
+            let steps = (net.establish(client, ours), net.establish(server, theirs));
+            failures += usize::from(!matches!(steps, (Ok(Step::Up(_)), Ok(Step::Up(_)))));
+        }
+        let (survivor, cq) = (&mut net[hosts[1 - restarting]], &sides[1 - restarting].1);
+        let events = std::iter::from_fn(|| survivor.poll_event(cq));
+        let collisions =
+            events.filter(|it| matches!(it, Event::Closed(_, CloseReason::Stale))).count();
+        assert!(collisions > 0 && failures == 0, "{failures} failures in {collisions} collisions");
     }
 }

@@ -155,3 +155,35 @@ fn a_rejection_ends_the_wait_for_an_rtu_or_a_drep() {
     rig.hears(Mad::rej(id, 6)).unwrap();
     rig.stays_silent();
 }
+
+#[test]
+fn disconnecting_all_tells_every_peer_after_the_last_ack_and_leaves_the_tokens_good() {
+    let (mut rig, listener) = Rig::listening();
+    let req = |number| Mad::req().set(0, 4, number).set(32, 3, number);
+    let (up, rep, id) = rig.establishes(&listener, Mad::req());
+    let (psn, qpn) = (first_psn(&rep, 20), rig.qpn);
+    let (asked, ..) = rig.dials(&Dial::DEFAULT);
+    let (accepted, ..) = rig.accepts(&listener, req(97), &Offer::DEFAULT);
+    [98, 99].into_iter().for_each(|number| rig.hears(req(number)).unwrap());
+    let held = rig.nic().incoming(&listener).unwrap();
+    rig.qpn = qpn;
+    rig.receives(up.qp(), 8, [1]);
+    rig.takes(psn, send(Only), b"a");
+    assert!(!rig.nic().is_disconnecting());
+
+    rig.nic().disconnect_all();
+    let sent = rig.sends([&format!("ack {psn}"), "DREQ", "REJ 4", "REJ 28", "REJ 8", "REJ 8"]);
+    assert_eq!([3, 4, 5].map(|rej| get(&sent[rej], 4, 4)), [97, 98, 99]);
+    assert!(rig.nic().is_disconnecting());
+    rig.nic().disconnect_all();
+    rig.sends(["DREQ"]);
+    rig.hears(Mad::drep(id)).unwrap();
+    assert!(!rig.nic().is_disconnecting());
+
+    assert!(rig.nic().incoming(&listener).is_none());
+    let qp = rig.open(Access::NONE);
+    let late = rig.nic().accept(held, qp, &Offer::DEFAULT).unwrap();
+    assert_eq!([asked, accepted, late].map(|conn| rig.down(conn)), [CloseReason::Local; 3]);
+    assert_eq!(rig.nic().close(up).unwrap().reason(), CloseReason::Local);
+    rig.stays_silent();
+}

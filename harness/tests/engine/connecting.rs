@@ -173,17 +173,55 @@ fn a_reply_that_wants_more_reads_than_can_be_served_is_rejected() {
     let (conn, _, id) = rig.dials(&Dial::DEFAULT);
     assert_eq!(rig.hears(Mad::rep(id).set(25, 1, 17)), Err(UnacceptableRequest));
     assert_eq!(get(&rig.sends(["REJ 27"])[0], 8, 1), 1 << 6, "it is the REP that is rejected");
-    assert_eq!(rig.down(conn), rejected(27));
+    let needed = Depths { local_initiator_depth: 2, local_responder_resources: 17 };
+    assert_eq!(rig.down(conn), CloseReason::TooDeep(needed));
 }
 
 #[test]
-fn a_reply_from_a_queue_pair_that_is_connected_already_ends_both() {
+fn a_reply_from_a_queue_pair_that_is_connected_already_replaces_the_old_connection() {
     let mut rig = Rig::new();
     let (old, _) = rig.connects();
     let (new, _, id) = rig.dials(&Dial::DEFAULT);
-    assert_eq!(rig.hears(Mad::rep(id).set(0, 4, 99)), Err(StaleConnection));
-    rig.sends(["DREQ", "REJ 10"]);
-    assert_eq!((rig.down(old), rig.down(new)), (CloseReason::Stale, rejected(10)));
+    rig.hears(Mad::rep(id).set(0, 4, 99)).unwrap();
+    let [dreq, rtu] = rig.sends(["DREQ", "RTU"]);
+    assert_eq!((get(&dreq, 4, 4), get(&rtu, 4, 4)), (PEER_ID, 99));
+    assert_eq!(rig.down(old), CloseReason::Stale);
+    let _new = rig.up(new);
+}
+
+#[test]
+fn a_request_that_is_rejected_as_stale_is_sent_again_while_it_has_retries() {
+    for is_cleared in [true, false] {
+        let (mut rig, mut dial) = (Rig::new(), Dial::DEFAULT);
+        dial.cm_retries = 2;
+        let (conn, req, id) = rig.dials(&dial);
+        let stale = Mad::rej(id, 10).set(0, 4, 0);
+        for _ in 0..2 {
+            // Linux follows its REJ with a DREQ for the old connection, and waits for the DREP.
+            rig.hears(stale.clone()).unwrap();
+            assert_eq!(rig.hears(Mad::dreq(!id, rig.qpn)), Err(UnknownConnection));
+            rig.sends(["DREP"]);
+            assert_eq!(rig.events(), []);
+            assert_eq!(body(&rig.sends_after(timeout(16) + timeout(14), ["REQ"])[0]), body(&req));
+        }
+        if is_cleared {
+            rig.hears(Mad::rep(id)).unwrap();
+            let _conn = rig.up(conn);
+        } else {
+            rig.hears(stale).unwrap();
+            assert_eq!(rig.down(conn), rejected(10));
+        }
+    }
+}
+
+#[test]
+fn a_peer_that_only_asks_for_time_is_not_called_unreachable() {
+    let (mut rig, mut dial) = (Rig::new(), Dial::DEFAULT);
+    dial.cm_retries = 0;
+    let (conn, _, id) = rig.dials(&dial);
+    rig.hears(Mad::mra(id, 0, 20)).unwrap();
+    rig.sends_after(timeout(20) + timeout(14), ["REJ 4"]);
+    assert_eq!(rig.down(conn), CloseReason::Undecided);
 }
 
 #[test]

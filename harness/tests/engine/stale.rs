@@ -142,9 +142,9 @@ fn a_reply_from_the_queue_pair_ends_both_the_connection_and_the_request_behind_i
     let (mut rig, listener, old) = established(Rig::new());
     let (new, _, id) = rig.dials(&Dial::DEFAULT);
     rig.hears(second_req()).unwrap();
-    assert_eq!(rig.hears(Mad::rep(id).set(0, 4, 100)), Err(StaleConnection));
+    rig.hears(Mad::rep(id).set(0, 4, 100)).unwrap();
     assert_eq!(rig.events()[0], Event::Closed(old.id(), CloseReason::Stale));
-    assert_eq!(rig.down(new), rejected(10));
+    let _new = rig.up(new);
     assert!(rig.nic().incoming(&listener).is_none());
 }
 

@@ -1,7 +1,7 @@
 //! Connections. The kernel exchanges the messages; this moves the queue pair to match.
 
 use std::net::SocketAddr;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ffi::ibv_qp_state::{IBV_QPS_RTR, IBV_QPS_RTS};
 use ffi::rdma_cm_event_type::*;
@@ -28,6 +28,9 @@ pub(super) const fn rejected(reason: RejectReason) -> CloseReason {
     CloseReason::Rejected { reason, depths: None }
 }
 
+/// The longest wait before a dial that was rejected as stale is made again: Linux's own CM timeout.
+const LONGEST_PAUSE: Duration = TimeoutCode::new(20).duration();
+
 impl Connection {
     /// The depths in `terms`, if any, are the most that the peer allows and wants.
     fn new(port: &Port, pair: &QueuePair, id: CmId, terms: Terms, offer: &Offer<'_>) -> Self {
@@ -50,7 +53,7 @@ impl Connection {
             terms,
             handshake,
             rnr_delay: offer.rnr_delay,
-            patience: Duration::ZERO,
+            dial: None,
             reply: None,
         }
     }
@@ -142,8 +145,35 @@ impl Verbs {
         let local = id.addresses()[0].ok_or(Error::NoLocalAddress)?;
         let mut connection =
             Connection::new(&self.port, pair, id, Terms::new(local, to), &dial.offer);
-        (connection.handshake.retries, connection.patience) = (dial.retries, patience(dial));
+        connection.handshake.retries = dial.retries;
+        connection.dial = Some(dial.without_private_data());
         self.attach(qp, connection)
+    }
+
+    /// Dials again for the connections that were rejected as stale, and whose pause is over.
+    pub(super) fn redial(&mut self) {
+        while let Some(place) = self.redials.iter().position(|&(due, _)| due <= Instant::now()) {
+            let (_, qp) = self.redials.swap_remove(place);
+            if let Err(error) = self.seek_again(qp) {
+                self.abort(qp, CloseReason::Error(error));
+            }
+        }
+    }
+
+    fn seek_again(&mut self, qp: Handle) -> Result<(), Error> {
+        // It may have been closed meanwhile, and its queue pair put into another connection.
+        let Ok(Connection { progress: Progress::Wait, id: None, dial: Some(dial), terms, .. }) =
+            self.connection(qp)
+        else {
+            return Ok(());
+        };
+        let id = self.seek(self.qps.get(qp)?.spec.service, terms.peer, dial)?;
+        let local = id.addresses()[0].ok_or(Error::NoLocalAddress)?;
+        self.owners.insert(id.key(), Owner::Connection(qp));
+        let connection = self.connection_mut(qp)?;
+        connection.terms.local = local;
+        connection.id = Some(id);
+        Ok(())
     }
 
     pub(super) fn take_request(
@@ -225,7 +255,9 @@ impl Verbs {
             (connection.id().map_err(CloseReason::Error)?, connection.handshake.depths);
         let pending = connection.progress == Progress::Wait;
         let step = match event.kind {
-            RDMA_CM_EVENT_ADDR_RESOLVED => id.resolve_route(connection.patience),
+            RDMA_CM_EVENT_ADDR_RESOLVED => {
+                id.resolve_route(patience(&connection.dial.unwrap_or_default()))
+            }
             // siw opens the TCP connection within this call.
             RDMA_CM_EVENT_ROUTE_RESOLVED => match id.connect(&connection.handshake) {
                 Err(error) if is(error, Errno::CONNREFUSED) => {
@@ -264,6 +296,16 @@ impl Verbs {
             }
             RDMA_CM_EVENT_REJECTED => {
                 let reason = reject_reason(&quirks, &event);
+                // The kernel leaves this to its user. The peer ends its stale connection meanwhile.
+                if let (RejectReason::STALE, true, Some(dial @ Dial { cm_retries: 1.., .. })) =
+                    (reason, pending, &mut connection.dial)
+                {
+                    dial.cm_retries -= 1;
+                    let due = Instant::now() + dial.response_timeout.min(LONGEST_PAUSE);
+                    self.redials.push((due, qp));
+                    self.hang_up(qp);
+                    return Ok(());
+                }
                 connection.reply = Some(event.private_data);
                 return Err(rejected(reason));
             }

@@ -1,7 +1,7 @@
 //! The owner of a verbs device: its memory, its descriptor and its sleep.
 
 use std::os::fd::{AsFd, BorrowedFd};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use keyway::backend::Driven;
 use keyway::{Error, Nic, Wake};
@@ -100,6 +100,7 @@ impl Verbs {
         let device = if is_ready(Source::Device) { self.read_device_events() } else { Ok(()) };
         let completions = self.catch_up(false);
         let cm = if is_ready(Source::Connections) { self.read_connection_events() } else { Ok(()) };
+        self.redial();
         // The caller polls next, and so learns all of it.
         self.news = !self.failing.is_empty();
         self.cqs.values_mut().for_each(|cq| cq.news = false);
@@ -119,7 +120,9 @@ impl Verbs {
         } else {
             let deaf =
                 !self.port.quirks.fires_for_failures && queues.any(|cq| cq.wake == Wake::Solicited);
-            deaf.then_some(FAILURE_CHECK)
+            let redials = self.redials.iter();
+            let redials = redials.map(|(due, _)| due.saturating_duration_since(Instant::now()));
+            redials.chain(deaf.then_some(FAILURE_CHECK)).min()
         })
     }
 

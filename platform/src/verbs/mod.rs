@@ -46,6 +46,7 @@ mod table;
 use std::collections::{BTreeMap, HashMap};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
+use std::time::Instant;
 
 use keyway::backend::Handle;
 use rustix::event::epoll;
@@ -74,6 +75,8 @@ pub struct Verbs {
     by_number: BTreeMap<u32, Handle>,
     /// What each ID of the connection manager belongs to, by its key.
     owners: HashMap<usize, Owner>,
+    /// When to dial again, for each connection that was rejected as stale.
+    redials: Vec<(Instant, Handle)>,
     /// Counts the requests posted.
     serial: u64,
     /// The byte of a window's key that the device leaves to its user.
@@ -143,6 +146,7 @@ impl Verbs {
             allocator: buffer::Allocator::default(),
             by_number: BTreeMap::new(),
             owners: HashMap::new(),
+            redials: Vec::new(),
             serial: 0,
             window_key: 0,
             staging: post::Staging::default(),

@@ -1,9 +1,7 @@
 //! What the backend remembers of a queue pair: its state, its attributes and its connection.
 
-use std::time::Duration;
-
 use keyway::backend::Progress;
-use keyway::{Access, Disconnect, QKey, RnrDelay, Terms};
+use keyway::{Access, Dial, Disconnect, QKey, RnrDelay, Terms};
 
 use super::sys::{CmId, Handshake, ffi};
 
@@ -29,7 +27,7 @@ pub(super) struct Settings {
 }
 
 pub(super) struct Connection {
-    /// `None` once it is finished with the network.
+    /// `None` once it is finished with the network, and while it waits to dial again.
     pub(super) id: Option<CmId>,
     pub(super) progress: Progress,
     /// What to say of it once it is down.
@@ -37,7 +35,8 @@ pub(super) struct Connection {
     pub(super) terms: Terms,
     pub(super) handshake: Handshake,
     pub(super) rnr_delay: RnrDelay,
-    pub(super) patience: Duration,
+    /// On the side that dials, how. Its `cm_retries` count down with each rejection as stale.
+    pub(super) dial: Option<Dial<'static>>,
     /// What the peer accepted or rejected with, until the application has seen it.
     pub(super) reply: Option<Vec<u8>>,
 }

@@ -1,12 +1,13 @@
 //! The engine on the UDP link, over loopback.
 
 mod icrc;
+mod presence;
 
 use std::net::{IpAddr, UdpSocket};
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::time::{Duration, Instant};
 
-use keyway::roce::{Envelope, UDP_PORT, portable_crc32};
+use keyway::roce::{Capacity, Envelope, UDP_PORT, portable_crc32};
 use keyway::state::{Rts, Up};
 use keyway::{
     Access, CloseReason, Conn, Cq, Destination, Dial, Done, Event, Mtu, Offer, Pd, Piece, Psn,
@@ -32,11 +33,16 @@ struct Side {
 
 impl Side {
     fn new(offload: bool) -> Self {
+        Self::with_capacity(offload, &Capacity::default())
+    }
+
+    fn with_capacity(offload: bool, capacity: &Capacity) -> Self {
         let mut options = UdpOptions::default();
         // As much as a default `net.core.rmem_max` allows.
         (options.offload, options.socket_buffer) = (offload, 212_992);
         let address = address();
-        let mut host = EngineHost::new(UdpLink::bind_with(address, &options).unwrap()).unwrap();
+        let link = UdpLink::bind_with(address, &options).unwrap();
+        let mut host = EngineHost::with_capacity(link, capacity).unwrap();
         let (pd, cq) = (host.nic().create_pd().unwrap(), host.nic().create_cq().unwrap());
         Self { host, address, pd, cq }
     }

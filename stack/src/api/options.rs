@@ -97,6 +97,12 @@ impl<'a> Dial<'a> {
         }
     }
 
+    /// A copy for a backend to keep.
+    #[doc(hidden)]
+    pub const fn without_private_data(&self) -> Dial<'static> {
+        Dial { offer: Offer { private_data: &[], ..self.offer }, ..*self }
+    }
+
     pub(super) fn check(&self) -> Result<(), Error> {
         self.offer.check()?;
         self.marking.check()?;

@@ -83,8 +83,7 @@ pub enum CloseReason {
         /// The depths that the peer would need, where the protocol says.
         depths: Option<Depths>,
     },
-    /// The iWARP peer accepted, but needs these depths, and this side cannot serve that many READs.
-    #[cfg(feature = "iwarp")]
+    /// The peer accepted, but needs these depths, and this side cannot serve that many READs.
     #[error(
         "the peer needs {} READs served at once; give this side more responder resources",
         .0.local_responder_resources
@@ -97,6 +96,9 @@ pub enum CloseReason {
     /// The peer never answered.
     #[error("the peer did not answer; check its address, and that it is running and reachable")]
     Unreachable,
+    /// The peer asked for more time at every try, and its application never answered.
+    #[error("the peer is there, but its application neither accepted nor rejected in time")]
+    Undecided,
     /// The peer reused its queue pair for a new connection, so it has lost this one.
     #[error("the peer has restarted, or forgotten the connection")]
     Stale,

@@ -288,6 +288,8 @@ const fn rules_out_a_connection(reason: Reason) -> bool {
     matches!(
         reason,
         Reason::Incompatible
-            | Reason::Closed(CloseReason::Rejected { .. } | CloseReason::Unreachable)
+            | Reason::Closed(
+                CloseReason::Rejected { .. } | CloseReason::Unreachable | CloseReason::Undecided
+            )
     )
 }

@@ -55,6 +55,7 @@ mod qp;
 mod rc;
 mod receive;
 mod replies;
+mod shutdown;
 mod tables;
 mod task;
 #[cfg(feature = "tid")]

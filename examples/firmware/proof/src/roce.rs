@@ -21,7 +21,7 @@ weighed! {
     Nic::qpn::<Rc, Init>, Nic::random_psn, Nic::rtr::<Rc>, Nic::rts::<Rc>,
     Nic::drain::<Rc>, Nic::resume::<Rc>,
     Nic::modify::<Rc, Sqd> as fn(&mut Nic, &keyway::Qp<Rc, Sqd>, Recovery) -> _,
-    Nic::create_srq, Nic::post_shared,
+    Nic::create_srq, Nic::post_shared, Nic::disconnect_all, Nic::is_disconnecting,
     Nic::destroy_srq as fn(&mut Nic, _, fn(u64, Buffers<Buffer>)) -> _,
 }
 
@@ -33,7 +33,7 @@ weighed! {
 
 proved! {
     Tables::new, <keyway::roce::Tables<crate::board::Heap>>::allocate,
-    Roce::config, Roce::counters, Nic::ask_for_resend,
+    Roce::config, Roce::counters, Nic::ask_for_resend, Nic::disconnect_rows,
     (|counters| counters.drops().last()) as fn(&keyway::roce::Counters) -> _,
     keyway::wire::cm::emit::<keyway::wire::cm::Req>,
 }

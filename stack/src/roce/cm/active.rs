@@ -22,7 +22,7 @@ use crate::storage::Storage;
 use crate::table::Ix;
 use crate::wire::cm::{RejectReason, Rep};
 use crate::wire::roce::TimeoutCode;
-use crate::{Dial, Error, Limit, Mtu, Psn, Qpn};
+use crate::{CloseReason, Dial, Error, Limit, Mtu, Psn, Qpn};
 
 impl<S: Storage> Cm<S> {
     pub(in crate::roce) fn connect(
@@ -129,20 +129,19 @@ impl<S: Storage> Cm<S> {
 
         let peer_qp = (connection.peer, remote.qpn);
         let ready = connection.bring_up((qp, remote.qpn), (shared, &local, given), transports);
-        let verdict = match (self.supersede(peer_qp, transports), ready) {
-            (true, _) => Err((RejectReason::STALE, DropReason::StaleConnection)),
-            (false, Ok(())) => Ok(()),
-            (false, Err(_)) => {
-                Err((RejectReason::TOO_FEW_RESPONDER_RESOURCES, DropReason::UnacceptableRequest))
-            }
-        };
+        self.supersede(peer_qp, transports);
+        // The REP's initiator depth is all that the queue pair can refuse.
+        let verdict = ready.map_err(|_| RejectReason::TOO_FEW_RESPONDER_RESOURCES);
+        if let (Err(_), Some((mut queues, _))) = (verdict, transports.device.qp(qp)) {
+            queues.close(CloseReason::TooDeep(local.depths.into()));
+        }
         let unmarked = transports.tid.unmark_rep(&rep.private_data);
         let data = unmarked.unwrap_or(&rep.private_data);
-        self.apply(ix, &Input::Rep(remote, verdict.map_err(|(why, _)| why), data), transports)?;
+        self.apply(ix, &Input::Rep(remote, verdict, data), transports)?;
         if unmarked.is_some() {
             transports.tid.negotiate(qp, &mut transports.device, &mut transports.schedule);
         }
-        verdict.map_err(|(_, counted_as)| counted_as)
+        verdict.map_err(|_| DropReason::UnacceptableRequest)
     }
 
     /// The next smaller MTU, if connection `ix` may ask again with it: the CM cannot negotiate one.

@@ -13,6 +13,7 @@ mod passive;
 mod private_data;
 mod receive;
 mod send;
+mod shutdown;
 mod stale;
 mod state;
 mod timer;
@@ -42,7 +43,7 @@ use crate::storage::Storage;
 use crate::table::{Ix, ShortQueue, Slab, Slot};
 use crate::wire::cm::PortSpace;
 use crate::wire::roce::TimeoutCode;
-use crate::{Error, Instant, Psn, Table};
+use crate::{CloseReason, Error, Instant, Psn, Table};
 
 /// The longest waits that a peer can impose: 4.3 s for an answer or a round trip, and 69 s after an
 /// MRA. They are what Linux asks for; the wire allows hours, for which a slot would be lost.
@@ -127,6 +128,7 @@ impl<S: Storage> Cm<S> {
         let state = &mut connection.state;
         let (name, stage, listener) = (state.name(), state.stage(), state.listener());
         let peer_qpn = state.remote().map(|remote| remote.qpn);
+        let has_had_mra = state.retry().is_some_and(|retry| retry.mra.is_some());
         connection.owes_message =
             match state.step(input, connection.resends, &mut self.private_data) {
                 Effect::Unexpected => return Err(DropReason::UnexpectedMessage),
@@ -153,7 +155,10 @@ impl<S: Storage> Cm<S> {
             match (stage, state.stage()) {
                 (Stage::SettingUp, Stage::Established) => queues.raise(EventKind::Established),
                 (Stage::SettingUp | Stage::Established, Stage::Ended) => {
-                    queues.close(input.close_reason());
+                    queues.close(match input {
+                        Input::Timeout if has_had_mra => CloseReason::Undecided,
+                        _ => input.close_reason(),
+                    });
                     let qp = queues.ix();
                     transports.release_extensions(qp);
                 }

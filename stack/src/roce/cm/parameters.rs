@@ -3,7 +3,7 @@
 use crate::backend::Service;
 use crate::roce::config::MAX_DEPTH;
 use crate::wire::roce::{RnrCode, TimeoutCode};
-use crate::{Mtu, Offer, Psn, Qpn};
+use crate::{Depths, Mtu, Offer, Psn, Qpn};
 
 /// The peer's end of a connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -33,6 +33,15 @@ impl ReadDepths {
     pub(super) const fn most(service: Service) -> Self {
         let most = if matches!(service, Service::Rc) { u8::MAX } else { 0 };
         Self { initiator: most, responder: most }
+    }
+}
+
+impl From<ReadDepths> for Depths {
+    fn from(depths: ReadDepths) -> Self {
+        Self {
+            local_initiator_depth: depths.initiator.into(),
+            local_responder_resources: depths.responder.into(),
+        }
     }
 }
 

@@ -19,7 +19,7 @@ use crate::storage::Storage;
 use crate::table::{Ix, List};
 use crate::wire::cm::{IpHeader, RejectReason, Req, ServiceId};
 use crate::wire::roce::{Bth, Gid, TimeoutCode};
-use crate::{CloseReason, Depths, Error, Limit, Marking, Mtu, Offer, Psn, Terms};
+use crate::{CloseReason, Error, Limit, Marking, Mtu, Offer, Psn, Terms};
 
 #[cfg_attr(feature = "inspect", derive(Hash))]
 pub(in crate::roce) struct Listener {
@@ -245,10 +245,7 @@ impl<S: Storage> Cm<S> {
             terms.peer_qpn = Some(remote.qpn);
             if connection.service == Service::Rc {
                 terms.recovery = Some(connection.recovery(shared, given));
-                terms.depths = Some(Depths {
-                    local_initiator_depth: depths.initiator.into(),
-                    local_responder_resources: depths.responder.into(),
-                });
+                terms.depths = Some(depths.into());
             }
         }
         Some((handle, terms))

@@ -216,6 +216,7 @@ impl<S: Storage> Writer<'_, S> {
             State::Answering(Answering { answer: Err(reason), data, .. }) => {
                 (Teardown::Rej(Subject::REQ, *reason), Some(data))
             }
+            State::Withdrawn(_) => (Teardown::Rej(Subject::REQ, RejectReason::NO_LISTENER), None),
             State::Abandoned(_) => (Teardown::GIVE_UP, None),
             State::TimeWait(TimeWait { last_message, .. })
             | State::Closed(Closed { last_message, .. }) => ((*last_message)?, None),

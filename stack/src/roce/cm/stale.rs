@@ -82,11 +82,13 @@ impl<S: Storage> Cm<S> {
         Ok(())
     }
 
-    /// Ends the connections that the peer's queue pair is still in, and says whether there were any.
-    /// This is for a REP, which needs no probe: it names an ID that only the peer was told.
-    pub(super) fn supersede(&mut self, peer_qp: PeerQp, transports: &mut Transports<S>) -> bool {
-        self.tell_rival(peer_qp, Stage::SettingUp, &Input::Superseded, transports)
-            | self.tell_rival(peer_qp, Stage::Established, &Input::Superseded, transports)
+    /// Ends the connections that the peer's queue pair is still in, to make way for its REP.
+    ///
+    /// That needs no probe, as a REP names an ID that only the peer was told. Linux also rejects the
+    /// REP, which fails the peer's accept and gains nothing once the old queue pair is silent.
+    pub(super) fn supersede(&mut self, peer_qp: PeerQp, transports: &mut Transports<S>) {
+        self.tell_rival(peer_qp, Stage::SettingUp, &Input::Superseded, transports);
+        self.tell_rival(peer_qp, Stage::Established, &Input::Superseded, transports);
     }
 
     /// Keeps connection `ix`, if it is probing its peer, and rejects the request that waits for it.

@@ -55,7 +55,7 @@ pub(super) enum RequestKind {
     Lookup,
 }
 
-/// The peer has ended a request that the application still holds.
+/// The peer, or `disconnect_all`, has ended a request that the application still holds.
 #[cfg_attr(feature = "inspect", derive(Hash))]
 pub(super) struct Withdrawn {
     pub(super) remote: RemoteEnd,

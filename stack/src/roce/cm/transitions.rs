@@ -50,9 +50,7 @@ impl Input<'_> {
     /// Why the connection ends, if this ends it.
     pub(super) const fn close_reason(&self) -> CloseReason {
         match *self {
-            Self::Rej(reason, _) | Self::Rep(_, Err(reason), _) => {
-                CloseReason::Rejected { reason, depths: None }
-            }
+            Self::Rej(reason, _) => CloseReason::Rejected { reason, depths: None },
             Self::Dreq => CloseReason::Peer,
             Self::Superseded | Self::Drep => CloseReason::Stale,
             Self::Timeout => CloseReason::Unreachable,
@@ -120,6 +118,10 @@ impl State {
                 state.retry = Retry::new(resends);
                 Some(Effect::Send)
             }
+            // The peer ends its stale connection as it rejects, so the next sending will get in.
+            (Self::ReqSent(state), Input::Rej(RejectReason::STALE, _)) => {
+                (state.retry.resends_left != 0).then_some(Effect::Quiet)
+            }
             // These get their answer again, but no more time.
             (Self::ReqReceived(_) | Self::RepSent(_), Input::RepeatedReq)
             | (Self::Established(_), Input::RepeatedRep) => Some(Effect::Send),
@@ -177,6 +179,9 @@ impl State {
             | (Self::LookedUp(LookedUp::Answered(_, data)), Close) => {
                 table.free(data);
                 quietly(Forgotten)
+            }
+            (Self::ReqReceived(ReqReceived { remote, data, .. }), Close) => {
+                send(Withdrawn { remote, data, reason: CloseReason::Local })
             }
             (Self::Withdrawn(Withdrawn { remote, data, .. }), &AcceptFailed(qp)) => {
                 table.free(data);
