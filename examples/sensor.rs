@@ -12,9 +12,10 @@ mod launch;
 
 use std::net::SocketAddr;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use keyway::{
-    Access, Dial, Failure, Inline, Offer, Piece, QpConfig, Rc, Refused, Remote, Rkey, Step, Work,
+    Access, CloseReason, Dial, Failure, Inline, Offer, Piece, QpConfig, Rc, Refused, Remote, Rkey,
+    Step, Work,
 };
 use keyway_platform::Host;
 
@@ -59,6 +60,11 @@ impl launch::Example for Sensor {
             nic.post(conn.qp(), Work::send(Piece::empty()).unsignalled())
                 .map_err(Refused::give_up)?;
         }
+        let reason = host.nic().close(conn).map_err(Refused::give_up)?.reason();
+        ensure!(
+            reason == CloseReason::Peer,
+            "the sensor was lost after {count} readings: {reason}"
+        );
         println!("{count} readings add up to {sum}");
         Ok(())
     }

@@ -9,11 +9,12 @@ use keyway::roce::Capacity;
 use keyway::roce::congestion::{Dcqcn, Rate, Settings};
 use keyway_platform::{EngineHost, EthernetLink, Host, IwarpHost, Link, UdpLink, UdpOptions};
 
+use super::backlog::Backlog;
 use super::device::Device;
 use super::endpoint::Endpoint;
-use super::interrupt;
 use super::link::AnyLink;
 use super::options::{BackendName, LinkName, Options, Usage};
+use super::{interrupt, output};
 
 /// Work that any backend can do.
 pub(crate) trait Program {
@@ -130,8 +131,12 @@ fn open_iwarp(options: &Options, needs: &Needs) -> Result<IwarpHost> {
 fn drive<H: Device>(host: H, work: impl FnOnce(&mut Endpoint<H>) -> Result<()>) -> Result<()> {
     interrupt::catch()?;
     let mut endpoint = Endpoint::new(host)?;
-    work(&mut endpoint).map_err(|error| match &endpoint.host.drops()[..] {
+    Backlog::start();
+    let result = work(&mut endpoint).and_then(|()| endpoint.confirm_disconnects());
+    let result = result.map_err(|error| match &endpoint.host.drops()[..] {
         [] => error,
         drops => anyhow!("{error:#}\ndropped packets:\n  {}", drops.join("\n  ")),
-    })
+    });
+    drop(endpoint);
+    result.and(output::catch_up(Backlog::stop()))
 }

@@ -1,9 +1,17 @@
-//! What the commands ask of a host beyond the typed API: figures to report.
+//! What the commands ask of a host beyond the typed API: figures to report, and how they part from peers.
 
 use keyway_platform::{EngineHost, Host, IwarpHost, Link};
 
 /// A host, with the counters that it has.
 pub(crate) trait Device: Host {
+    /// Whether a peer has yet to answer a disconnect, even of a connection that was discarded.
+    fn is_disconnecting(&mut self) -> bool {
+        false
+    }
+
+    /// Has it tell no peer when it is dropped, if it can.
+    fn leave_silently(&mut self) {}
+
     /// The packets sent again.
     fn retransmits(&self) -> Option<u64> {
         None
@@ -16,6 +24,14 @@ pub(crate) trait Device: Host {
 }
 
 impl<L: Link> Device for EngineHost<L> {
+    fn is_disconnecting(&mut self) -> bool {
+        self.nic().is_disconnecting()
+    }
+
+    fn leave_silently(&mut self) {
+        self.set_disconnect_on_drop(false);
+    }
+
     fn retransmits(&self) -> Option<u64> {
         Some(self.engine().counters().retransmits)
     }

@@ -5,26 +5,32 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use keyway::op::{Kind, Recv};
-use keyway::state::{Init, Pending, Takes, Up};
+use keyway::state::{Down, Init, Pending, Takes, Up};
 use keyway::transport::{Carries, Transport};
 use keyway::{
-    Access, CloseReason, Conn, Cq, Dial, Done, Error, Event, Failure, Grant, Listener, Nic, Offer,
-    Outcome, Pd, Qp, QpConfig, QpId, Rc, Refused, Request, Step, Work, WorkKind,
+    Access, CloseReason, Conn, Cq, Dial, Disconnect, Done, Error, Event, Failure, Grant, Listener,
+    Nic, Offer, Outcome, Pd, Qp, QpConfig, QpId, Rc, Refused, Request, Step, Work, WorkKind,
 };
 use keyway_platform::{Buf, Host};
 
-use super::interrupt;
+use super::backlog::Backlog;
+use super::device::Device;
+use super::{interrupt, output};
 
 /// How long a peer that owes us a message may stay silent.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(20);
 /// How long to stay for a goodbye that is lost or not answered.
 pub(crate) const LINGER: Duration = Duration::from_secs(2);
+/// The most disconnects that wait for their answers at once, so that no peer's receive buffer overflows.
+const CLOSING_AT_ONCE: usize = 64;
 
 /// A host with one protection domain and one completion queue.
 pub(crate) struct Endpoint<H> {
     pub(crate) host: H,
     pub(crate) pd: Pd,
     pub(crate) cq: Cq,
+    /// A disconnect has gone unanswered.
+    is_unconfirmed: bool,
 }
 
 /// A request that succeeded.
@@ -64,7 +70,7 @@ pub(crate) fn ending(event: Event) -> Option<(QpId, CloseReason)> {
 impl<H: Host> Endpoint<H> {
     pub(crate) fn new(mut host: H) -> Result<Self> {
         let (pd, cq) = (host.nic().create_pd()?, host.nic().create_cq()?);
-        Ok(Self { host, pd, cq })
+        Ok(Self { host, pd, cq, is_unconfirmed: false })
     }
 
     pub(crate) fn nic(&mut self) -> &mut Nic<H::Backend> {
@@ -114,6 +120,9 @@ impl<H: Host> Endpoint<H> {
     /// Sleeps until there may be news, or for at most `limit`.
     pub(crate) fn wait_up_to(&mut self, limit: Duration) -> Result<()> {
         interrupt::check()?;
+        if let Some(backlog) = Backlog::take() {
+            return self.host.keep_alive_during(|| output::catch_up(backlog))?;
+        }
         Ok(self.host.wait(Some(limit.min(interrupt::CHECK_INTERVAL)))?)
     }
 
@@ -233,8 +242,38 @@ impl<H: Host> Endpoint<H> {
     }
 
     fn close_all(&mut self, conns: impl IntoIterator<Item = Conn<Up>>) -> Result<()> {
-        let close = |conn| self.host.nic().close(conn).map_err(Refused::give_up);
-        let mut closing = conns.into_iter().map(close).collect::<Result<Vec<_>, _>>()?;
+        let (mut open, mut waiting, mut closing) = (conns.into_iter(), Vec::new(), Vec::new());
+        let mut answered_at = Instant::now();
+        loop {
+            for conn in open.by_ref().take(CLOSING_AT_ONCE - waiting.len()) {
+                waiting.push(self.nic().close(conn).map_err(Refused::give_up)?);
+            }
+            let (nic, before) = (self.host.nic(), closing.len());
+            closing.extend(waiting.extract_if(.., |conn| {
+                let status = nic.disconnect_status(conn);
+                self.is_unconfirmed |= status == Ok(Disconnect::Unanswered);
+                status != Ok(Disconnect::Waiting)
+            }));
+            let left = LINGER.saturating_sub(answered_at.elapsed());
+            if closing.len() > before {
+                answered_at = Instant::now();
+            } else if waiting.is_empty() || left.is_zero() {
+                break;
+            } else {
+                self.host.wait(Some(left))?;
+            }
+        }
+        self.is_unconfirmed |= !waiting.is_empty();
+        waiting
+            .into_iter()
+            .try_for_each(|conn| self.nic().discard(conn))
+            .map_err(Refused::give_up)?;
+        open.try_for_each(|conn| self.nic().discard(conn)).map_err(Refused::give_up)?;
+        self.sit_out_timewait(closing)
+    }
+
+    /// Stays to answer a peer that repeats its DREQ.
+    fn sit_out_timewait(&mut self, mut closing: Vec<Conn<Down>>) -> Result<()> {
         let give_up_at = Instant::now() + LINGER;
         while let Some(conn) = closing.pop() {
             let left = give_up_at.saturating_duration_since(Instant::now());
@@ -246,6 +285,25 @@ impl<H: Host> Endpoint<H> {
                 }
                 Err(Refused { back, .. }) => self.nic().discard(back).map_err(Refused::give_up)?,
             }
+        }
+        Ok(())
+    }
+}
+
+impl<H: Device> Endpoint<H> {
+    /// Stays for the answers to the disconnects still under way, and warns if any never came.
+    pub(crate) fn confirm_disconnects(&mut self) -> Result<()> {
+        let started = Instant::now();
+        while !self.is_unconfirmed && self.host.is_disconnecting() {
+            match LINGER.checked_sub(started.elapsed()) {
+                Some(left) => self.host.wait(Some(left))?,
+                None => self.is_unconfirmed = true,
+            }
+        }
+        if self.is_unconfirmed {
+            output::log(
+                "warning: the disconnect timed out; the peer may still hold the connection",
+            );
         }
         Ok(())
     }

@@ -17,6 +17,7 @@ mod tid;
 pub(crate) mod verbs;
 
 mod backend;
+mod backlog;
 mod descriptor;
 mod device;
 mod endpoint;

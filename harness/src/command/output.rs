@@ -3,7 +3,7 @@
 //! Every line is [`escaped`], since it may quote a peer. `println!` would also panic on a closed pipe.
 
 use std::fmt::Display;
-use std::io::{IsTerminal, Write, stderr, stdout};
+use std::io::{self, IsTerminal, stdout};
 use std::sync::Once;
 use std::time::{Duration, Instant};
 
@@ -11,42 +11,60 @@ use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::Options;
+use super::backlog::{Backlog, Stream};
 use super::escape::escaped;
 
 impl Options {
     /// Prints a result, for people or as JSON.
     pub(crate) fn report(&self, text: impl Display, json: serde_json::Value) -> Result<()> {
-        let line = if self.json { format!("{json}\n") } else { format!("{text}\n") };
-        write_out(escaped(&line).as_bytes())
+        write(Stream::Results, self.line(text, json).as_bytes())
     }
 
     /// Like [`report`](Self::report), for work that must not fail for want of a reader: a server's,
     /// or a transfer that has already taken effect.
     pub(crate) fn announce(&self, text: impl Display, json: serde_json::Value) {
-        static WARNING: Once = Once::new();
-        if let Err(error) = self.report(text, json) {
-            WARNING.call_once(|| log(format_args!("warning: {error:#}")));
-        }
+        let _ = write(Stream::Announcements, self.line(text, json).as_bytes());
+    }
+
+    fn line(&self, text: impl Display, json: serde_json::Value) -> String {
+        escaped(&if self.json { format!("{json}\n") } else { format!("{text}\n") })
     }
 }
 
 /// Prints a line on standard error. If that fails, there is nobody left to tell.
 pub(crate) fn log(text: impl Display) {
-    let _ = stderr().write_all(escaped(&format!("{text}\n")).as_bytes());
+    let _ = Stream::Log.write(escaped(&format!("{text}\n")).as_bytes());
 }
 
 /// Passes a peer's bytes to standard output: unchanged to a file or a pipe, escaped to a terminal.
 pub(crate) fn payload(bytes: &[u8]) -> Result<()> {
     if stdout().is_terminal() {
-        write_out(escaped(&String::from_utf8_lossy(bytes)).as_bytes())
+        write(Stream::Results, escaped(&String::from_utf8_lossy(bytes)).as_bytes())
     } else {
-        write_out(bytes)
+        write(Stream::Results, bytes)
     }
 }
 
-fn write_out(bytes: &[u8]) -> Result<()> {
-    let mut output = stdout().lock();
-    output.write_all(bytes).and_then(|()| output.flush()).context("cannot write to standard output")
+/// Writes what was put off, for as long as its reader takes.
+pub(super) fn catch_up(backlog: Backlog) -> Result<()> {
+    backlog.write().map(judge).fold(Ok(()), Result::and)
+}
+
+fn write(stream: Stream, bytes: &[u8]) -> Result<()> {
+    judge((stream, stream.write(bytes)))
+}
+
+/// Only a result that cannot be written is an error. Announcements get one warning.
+fn judge((stream, written): (Stream, io::Result<()>)) -> Result<()> {
+    static WARNING: Once = Once::new();
+    match (stream, written.context("cannot write to standard output")) {
+        (Stream::Results, result) => return result,
+        (Stream::Announcements, Err(error)) => {
+            WARNING.call_once(|| log(format_args!("warning: {error:#}")));
+        }
+        _ => {}
+    }
+    Ok(())
 }
 
 /// A bar over `total` steps, or a count of them if there is no end. Only a terminal shows it.

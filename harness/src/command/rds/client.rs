@@ -58,7 +58,11 @@ impl Program for Client<'_> {
         match work {
             // No goodbye: Linux would dial again at once, and reject the next run for the seconds
             // that its request takes to time out. That run's request ends this connection instead.
-            Ok(()) => station.settle(),
+            Ok(()) => {
+                station.settle()?;
+                endpoint.host.leave_silently();
+                Ok(())
+            }
             Err(_) if matches!(self.errand, Errand::Ping(0)) => {
                 station.hang_up(interrupt::as_the_end(work))
             }

@@ -2,17 +2,20 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use keyway::roce::Integrity;
+use keyway::roce::{DropReason, Integrity};
 use keyway::state::Up;
 use keyway::wire::U24;
 use keyway::wire::cm::{self, IpHeader, PortSpace, Req, ServiceId};
 use keyway::wire::roce::{Bth, Deth, Envelope, Header, Operation, Service};
-use keyway::{CloseReason, Conn, Event, Instant, Listener, Mtu, Psn, QKey, Qpn, WorkKind};
+use keyway::{
+    Access, CloseReason, Conn, Dial, Disconnect, Event, Instant, Listener, Mtu, Offer, Psn, QKey,
+    Qpn, Rc, WorkKind,
+};
 use keyway_harness::sim::Frame;
 use keyway_platform::Host;
 
 use super::{CONNECTIONS, Half, PORT};
-use crate::support::{Direction, Lab};
+use crate::support::{Direction, KEYWAY, Lab, Port};
 
 fn gid(address: IpAddr) -> [u8; 16] {
     match address {
@@ -118,4 +121,53 @@ fn a_client_that_has_restarted_connects_at_its_first_try() {
     }
     while half.host.nic().poll(&half.cq).is_some() {}
     half.exchange_and_close(new).finish(second);
+}
+
+#[test]
+fn a_dial_gets_past_linux_s_stale_connection_to_its_queue_pair() {
+    let lab = Lab::take();
+    let (guest, mut half) = (lab.guest(), Half::new(lab.host().ipv4().into(), 16));
+    let server = SocketAddr::new(guest.ipv4().into(), PORT);
+    let _stock = guest.serve_on(Port::RdmaCm(PORT), &format!("rping -s -P -a {}", server.ip()));
+    let (qp, mut dial) = (half.open::<Rc>(Access::ALL), Dial::DEFAULT);
+    dial.cm_retries = 7;
+    let conn = half.host.nic().connect(qp, server, &dial).unwrap();
+    let conn = half.host.establish(conn).unwrap();
+    guest.run("until rdma resource show cm_id | grep -q 'state CONNECT '; do sleep 0.1; done");
+
+    let cut = guest.lose(Direction::ToGuest, 100);
+    let conn = half.host.nic().close(conn).unwrap();
+    half.until(|nic, cq| nic.poll_event(cq).filter(|&it| it == Event::Releasable(conn.id())));
+    drop(cut);
+    let nic = half.host.nic();
+    assert_eq!(nic.disconnect_status(&conn), Ok(Disconnect::Unanswered));
+    while nic.poll(&half.cq).is_some() {}
+    let qp = nic.release(conn).unwrap();
+    let qp = nic.reset(qp).unwrap();
+    let qp = nic.init(qp, Access::ALL).unwrap();
+    let conn = nic.connect(qp, server, &Dial::DEFAULT).unwrap();
+    let _conn = half.host.establish(conn).unwrap();
+    // That was Linux's DREQ for the old connection.
+    assert!(half.host.engine().counters().dropped(DropReason::UnknownConnection) > 0);
+}
+
+#[test]
+fn the_verbs_backend_dials_again_when_it_is_rejected_as_stale() {
+    let lab = Lab::take();
+    let (address, guest) = (lab.host().ipv4().into(), lab.guest());
+    let mut half = Half::new(address, 16);
+    let listener = half.host.nic().listen::<Rc>(SocketAddr::new(address, PORT)).unwrap();
+    // A new rxe device numbers its queue pairs from 16, so one of these requests is in the client's way.
+    drop(guest.use_siw());
+    let _held = Vec::from_iter((16..32).map(|qpn| {
+        let (req, nic) = (forged_req(guest.ipv4().into(), Qpn::new(qpn), address), half.host.nic());
+        nic.ingest(Instant::ZERO, &req.envelope, Integrity::Check, &req.bytes).unwrap();
+        nic.incoming(&listener).unwrap()
+    }));
+    let _client = guest.spawn(&format!("'{KEYWAY}' --backend verbs rping -c -a {address}"));
+    let (request, qp) =
+        (half.until(|nic, _| nic.incoming(&listener)), half.open::<Rc>(Access::NONE));
+    let conn = half.host.nic().accept(request, qp, &Offer::DEFAULT).unwrap();
+    let _conn = half.host.establish(conn).unwrap();
+    assert_eq!(half.host.engine().counters().dropped(DropReason::StaleConnection), 1);
 }
