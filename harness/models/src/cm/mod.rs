@@ -175,10 +175,19 @@ fn queue_pairs_are_used_again() {
 
 #[test]
 fn the_client_gives_up_and_tries_again() {
-    let claims =
-        [Claim::sometimes("the second attempt overtakes the end of the first", |_, state| {
-            was_rejected(records(state)[0], RejectReason::STALE)
-        })];
+    let claims = [
+        Claim::sometimes("the second attempt overtakes the end of the first", |_, state| {
+            const STALE: u16 = RejectReason::STALE.0;
+            count_in_flight(
+                state,
+                |it| matches!(it, Message::Rej(rej) if rej.reason.get() == STALE),
+            ) > 0
+        }),
+        Claim::sometimes("it then gets in with a resend", |_, state| {
+            has_ended(records(state)[1], CloseReason::Stale)
+                && established(records(state)[1]).any(|record| record.attempt == 2)
+        }),
+    ];
     let may: [&[_]; 2] = [&[Close, Abandon], &[Close, Reject]];
     check(Bounds::new(1, Delay::Fault, Link::Prompt), (2, 1), may, claims);
 }
