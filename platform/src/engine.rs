@@ -106,7 +106,7 @@ impl<L: Link> EngineHost<L> {
     /// When to send next. A blocked link takes nothing until its descriptor says so.
     fn deadline(&self) -> Option<Instant> {
         let earliest =
-            [self.nic.deadline(), self.link.deadline(&self.nic)].into_iter().flatten().min();
+            [self.nic.link_deadline(), self.link.deadline(&self.nic)].into_iter().flatten().min();
         earliest.filter(|_| !self.link.is_blocked())
     }
 
@@ -238,7 +238,9 @@ impl<L: Link> Host for EngineHost<L> {
 
     fn timeout(&mut self) -> Option<Duration> {
         let retry = self.link.is_blocked().then_some(BLOCKED_RETRY);
-        retry.or_else(|| Some(self.deadline()?.since(self.clock.now())))
+        // Unlike `wait`, this counts what the caller has yet to poll.
+        let deadline = [self.nic.deadline(), self.deadline()].into_iter().flatten().min();
+        retry.or_else(|| Some(deadline?.since(self.clock.now())))
     }
 }
 

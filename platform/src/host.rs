@@ -44,7 +44,8 @@ pub trait Host: AsFd {
     fn wait(&mut self, limit: Option<Duration>) -> Result<(), Error>;
 
     /// How long the caller may sleep on the descriptor before [`wait`](Self::wait) is due anyway.
-    /// `None` is for ever. Call it last before each sleep.
+    /// `None` is for ever. Call it last before each sleep. On a software engine it is zero while a
+    /// completion, an event or a request is new, so polling may come before `wait` or after it.
     fn timeout(&mut self) -> Option<Duration>;
 
     /// Runs `work` on another thread, and meanwhile does the device's I/O on this one, so that its

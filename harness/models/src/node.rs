@@ -188,7 +188,7 @@ impl<A: App> Running<A> {
                 let _ = self.nic.ingest(self.now, envelope, Integrity::Offloaded, bytes);
             }
             Input::Transmit => sent.extend(self.transmit()),
-            Input::Tick => self.now = self.nic.deadline().unwrap(),
+            Input::Tick => self.now = self.nic.link_deadline().unwrap(),
         }
         if link == Link::Prompt {
             sent.extend(std::iter::from_fn(|| self.transmit()).take(ENDLESS));
@@ -209,7 +209,7 @@ impl<A: App> Running<A> {
     }
 
     fn is_due(&self) -> bool {
-        self.nic.deadline().is_some_and(|deadline| deadline <= self.now)
+        self.nic.link_deadline().is_some_and(|deadline| deadline <= self.now)
     }
 
     fn inspect(mut self, plan: &A::Plan) -> (A::View, Vec<Input<A::Call>>) {
@@ -217,7 +217,7 @@ impl<A: App> Running<A> {
             Some(Input::Transmit)
         } else {
             assert_eq!(self.transmit(), None, "the deadline hid a packet");
-            self.nic.deadline().map(|_| Input::Tick)
+            self.nic.link_deadline().map(|_| Input::Tick)
         };
         let (view, calls) = self.app.view(plan, self.nic);
         (view, calls.into_iter().map(Input::Call).chain(engine).collect())

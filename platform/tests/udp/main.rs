@@ -184,6 +184,18 @@ fn an_idle_connection_sleeps() {
 }
 
 #[test]
+fn a_caller_that_polls_before_it_waits_does_not_sleep_on_a_completion() {
+    let (sender, receiver) = (&mut Side::new(true), &mut Side::new(true));
+    let to = Destination::new(receiver.address, Qpn::new(99), QKey(1));
+    let (from, nothing) = (sender.datagram_qp(), Box::<[u8]>::from([]));
+    sender.host.nic().post(&from, Work::send_to(nothing, to)).unwrap();
+    sender.host.wait(Some(Duration::ZERO)).unwrap();
+    assert_eq!(sender.host.timeout(), Some(Duration::ZERO));
+    assert!(sender.poll().is_some());
+    assert_eq!(sender.host.timeout(), None);
+}
+
+#[test]
 fn a_host_that_is_dropped_still_acknowledges() {
     let (client, mut server) = (&mut Side::new(true), Side::new(true));
     let [from, at] = connect(client, &mut server, Mtu::B4096);

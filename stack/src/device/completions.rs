@@ -1,5 +1,6 @@
 //! Completion queues, and the events that travel with them.
 
+use super::news::News;
 use super::pool::{Fifo, Pool, WorkIx};
 use crate::backend::Handle;
 use crate::invariant::Expected;
@@ -46,6 +47,8 @@ pub(super) struct CompletionQueue {
 pub(super) struct Completions<S: Storage> {
     queues: Slab<S, CompletionQueue>,
     events: S::Table<EventRow>,
+    #[cfg_attr(feature = "inspect", educe(Hash(ignore)))]
+    pub(super) news: News,
 }
 
 impl<S: Storage> Completions<S> {
@@ -54,7 +57,11 @@ impl<S: Storage> Completions<S> {
         queues: S::Table<Slot<CompletionQueue>>,
         events: S::Table<EventRow>,
     ) -> Self {
-        Self { queues: Slab::new(Table::CompletionQueues, nic, queues), events }
+        Self {
+            queues: Slab::new(Table::CompletionQueues, nic, queues),
+            events,
+            news: News::default(),
+        }
     }
 
     pub(super) fn create(&mut self, wake: Wake) -> Result<Handle, Error> {
@@ -93,12 +100,15 @@ impl<S: Storage> Completions<S> {
         if let Some(queue) = self.queues.get_mut(cq).expected() {
             pool.push(&mut queue.finished, work);
             queue.solicited |= urgent && queue.wake == Wake::Solicited;
+            self.news.note_completion();
         }
     }
 
     #[inline]
     pub(super) fn pop(&mut self, cq: Handle, pool: &mut Pool<S>) -> Option<WorkIx> {
-        pool.pop(&mut self.queues.find_mut(cq).ok()?.1.finished).map(|(work, _)| work)
+        let (work, _) = pool.pop(&mut self.queues.find_mut(cq).ok()?.1.finished)?;
+        self.news.note_polled();
+        Some(work)
     }
 
     pub(super) fn raise(&mut self, cq: Ix, qp: Ix, kind: EventKind) {
@@ -108,6 +118,7 @@ impl<S: Storage> Completions<S> {
         };
         let was_quiet = row.pending == 0;
         row.pending |= kind as u8;
+        self.news.note_event();
         if was_quiet {
             queue.eventful.push(qp, &mut self.events, |row| &mut row.node);
         }
@@ -123,6 +134,8 @@ impl<S: Storage> Completions<S> {
         let kind =
             EventKind::ALL.into_iter().find(|&kind| row.pending & kind as u8 != 0).expected()?;
         row.pending &= !(kind as u8);
+        // The application may take only one in each turn.
+        self.news.note_event();
         if row.pending == 0 {
             self.clear_events(cq, qp);
         }

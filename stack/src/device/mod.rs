@@ -6,6 +6,7 @@ mod ahead;
 mod completions;
 mod delegate;
 mod domains;
+mod news;
 mod pool;
 mod queues;
 mod regions;

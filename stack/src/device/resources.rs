@@ -2,6 +2,7 @@
 
 use super::completions::Completions;
 use super::domains::{Domain, Domains};
+use super::news::News;
 use super::pool::Pool;
 use super::queues::{Common, QueuePair, QueueState, SharedQueue, WorkQueue, enqueue};
 use super::regions::{Protection, Regions, Serial};
@@ -40,6 +41,17 @@ impl<S: Storage, X> Device<S, X> {
 
     pub(crate) fn queue_pairs(&self) -> usize {
         self.qps.capacity()
+    }
+
+    #[inline]
+    pub(crate) const fn news(&mut self) -> &mut News {
+        &mut self.common.completions.news
+    }
+
+    /// Whether there is something that the application may not have had its turn to poll.
+    #[inline]
+    pub(crate) const fn has_news(&self) -> bool {
+        self.common.completions.news.is_fresh()
     }
 
     /// The queues and the transport of queue pair `ix`, which must exist.

@@ -182,7 +182,7 @@ impl<const NEIGHBOURS: usize> Interface<NEIGHBOURS> {
         }
         // Each pass that builds nothing uses up a question or a turn, so this ends.
         loop {
-            let len = if self.own_deadline().is_some_and(|due| due <= now) {
+            let len = if self.own_deadline(engine.has_parked()).is_some_and(|due| due <= now) {
                 self.solicit(now, engine, buffer)
             } else if let Some(sender) = engine.next_sender(now) {
                 self.serve(now, engine, sender, buffer)
@@ -266,9 +266,11 @@ impl<const NEIGHBOURS: usize> Interface<NEIGHBOURS> {
     }
 
     #[inline]
-    fn own_deadline(&self) -> Option<Instant> {
+    fn own_deadline(&self, has_parked: bool) -> Option<Instant> {
         let neighbours: &Neighbours = &self.neighbours;
-        if self.unannounced > 0 { Some(Instant::ZERO) } else { neighbours.deadline() }
+        // Senders that are parked while nobody is being asked for were parked by another interface.
+        let round = neighbours.deadline().or(has_parked.then_some(Instant::ZERO));
+        if self.unannounced > 0 { Some(Instant::ZERO) } else { round }
     }
 
     /// When [`transmit`](Self::transmit) must next be called if nothing else happens first.
@@ -276,7 +278,7 @@ impl<const NEIGHBOURS: usize> Interface<NEIGHBOURS> {
     /// It covers [the engine's deadline](Nic::deadline). A time in the past means now, and `None`
     /// that both are idle. Any other call may change it.
     pub fn deadline<S: Storage, R: Rng>(&self, nic: &Nic<Engine<S, R>>) -> Option<Instant> {
-        match (self.own_deadline(), nic.deadline()) {
+        match (self.own_deadline(nic.0.has_parked()), nic.deadline()) {
             (Some(own), Some(engine)) => Some(own.min(engine)),
             (own, engine) => own.or(engine),
         }

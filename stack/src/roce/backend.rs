@@ -102,7 +102,10 @@ impl<S: Storage, R: Rng> Backend for Engine<S, R> {
     }
 
     fn incoming(&mut self, listener: Handle) -> Option<(Handle, Terms)> {
-        self.cm.incoming(listener, &self.transports.config)
+        let request = self.cm.incoming(listener, &self.transports.config)?;
+        // The application may take only one in each turn.
+        self.transports.device.news().note_event();
+        Some(request)
     }
 
     fn private_data(&self, request: Handle) -> &[u8] {

@@ -87,7 +87,8 @@ impl<S: Storage, R: Rng> Engine<S, R> {
 
     fn receive(&mut self, now: Instant, packet: &Verified<'_>) -> Result<(), DropReason> {
         if packet.header.destination == Qpn::MANAGEMENT {
-            return self.cm.receive(packet, &mut self.transports, &mut self.rng);
+            let taken = self.cm.receive(packet, &mut self.transports, &mut self.rng);
+            return taken.inspect(|()| self.transports.device.news().note_event());
         }
         let mut awaiting = None;
         let result = self.transports.receive(now, packet, &mut awaiting);
@@ -109,7 +110,10 @@ impl<S: Storage, R: Rng> Engine<S, R> {
         while let Some(task) = self.transports.schedule.expired(now).and_then(Task::from_row) {
             match task {
                 Task::Qp(ix) => self.transports.check_timer(now, ix),
-                Task::Connection(ix) => self.cm.check_timer(now, ix, &mut self.transports),
+                Task::Connection(ix) => {
+                    self.cm.check_timer(now, ix, &mut self.transports);
+                    self.transports.device.news().note_event();
+                }
             }
         }
     }
@@ -182,7 +186,10 @@ impl<S: Storage, R: Rng> Nic<Engine<S, R>> {
             return Err(Error::OutOfBounds);
         }
         let mut tx = TxBuffer::new(buffer);
-        let Some(route) = engine.write_next(now, &mut tx) else { return Ok(None) };
+        let Some(route) = engine.write_next(now, &mut tx) else {
+            engine.transports.device.news().note_idle_turn();
+            return Ok(None);
+        };
         bump(&mut engine.transports.counters.sent);
         Ok(tx.address(engine.config(), &route).map(|packet| Outgoing::new(packet, engine.config())))
     }
@@ -190,7 +197,16 @@ impl<S: Storage, R: Rng> Nic<Engine<S, R>> {
     /// When [`transmit`](Self::transmit) must next be called if nothing else happens first.
     ///
     /// A time in the past means now, and `None` that the engine is idle. Any other call may change it.
+    ///
+    /// It is also now while a completion, an event or a request is new, so that a loop polls it before
+    /// it sleeps. One that is left unpolled stops counting once `transmit` has returned `None` four times.
     pub fn deadline(&self) -> Option<Instant> {
+        if self.0.transports.device.has_news() { Some(Instant::ZERO) } else { self.link_deadline() }
+    }
+
+    /// The [`deadline`](Self::deadline) of packets and timers alone.
+    #[doc(hidden)]
+    pub fn link_deadline(&self) -> Option<Instant> {
         self.0.cm.owes_stateless_reply().then_some(Instant::ZERO).or(self
             .0
             .transports

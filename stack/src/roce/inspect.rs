@@ -9,6 +9,7 @@
 //! | `Transports::counters` | the engine only ever writes them |
 //! | `Transports::{config, congestion, tid}` | they are the same in all of a node's states: no model sets a rate control or enables TID RDMA |
 //! | `Qp::shaper` | with no rate and no ECN marks it only counts bytes, to yield to another task after 4,224: RC's models have no other task, and the CM's send less |
+//! | `Completions::news` | only `Nic::deadline` reads it, and the models, which poll after every input, go by `link_deadline` |
 //! | `Cm::psn` | it only numbers management datagrams, and the model's wire clears that number, which no receiver reads |
 
 use rand_core::Rng;

@@ -36,7 +36,11 @@ impl<S: Storage, R: Rng> Engine<S, R> {
         if let Some(peer) = self.cm.next_stateless_peer() {
             return Some(NextSender::Stateless(peer));
         }
-        let sender = match Task::from_row(self.transports.schedule.current()?)? {
+        let Some(row) = self.transports.schedule.current() else {
+            self.transports.device.news().note_idle_turn();
+            return None;
+        };
+        let sender = match Task::from_row(row)? {
             Task::Qp(ix) => self.qp_as_sender(ix),
             Task::Connection(ix) => self.cm.next_peer(ix).map(NextSender::Connected),
         };
@@ -71,6 +75,11 @@ impl<S: Storage, R: Rng> Engine<S, R> {
     /// Puts that turn off until [`resume`](Self::resume).
     pub(crate) fn park(&mut self) {
         self.transports.schedule.park();
+    }
+
+    #[inline]
+    pub(crate) const fn has_parked(&self) -> bool {
+        self.transports.schedule.has_parked()
     }
 
     /// Gives every parked sender another turn.

@@ -116,6 +116,12 @@ impl<S: Storage> Schedule<S> {
         task.of(&self.rows).is_some_and(|row| row.is_parked)
     }
 
+    #[cfg(feature = "ethernet")]
+    #[inline]
+    pub(crate) const fn has_parked(&self) -> bool {
+        self.parked.is_some()
+    }
+
     /// Puts the parked tasks back at the front of the ready queue, in their order.
     #[cfg(feature = "ethernet")]
     #[cold]

@@ -3,4 +3,5 @@
 mod beside_smoltcp;
 mod frames;
 mod neighbours;
+mod sleeping;
 mod support;

@@ -62,7 +62,14 @@ impl<B: Buffer> Host<B> {
     pub fn transmit(&mut self, now: Instant) -> Option<Frame> {
         let is_due = |host: &Self| host.deadline().is_some_and(|due| due <= now);
         let was_due = is_due(self);
-        let frame = self.next_frame(now).expect("the buffer is as long as the engine asks");
+        let next = |host: &mut Self| host.next_frame(now).expect("the buffer is long enough");
+        let frame = next(self);
+        // News for the application keeps an engine due for four turns that send nothing.
+        for _ in 1..4 {
+            if frame.is_none() && is_due(self) {
+                assert!(next(self).is_none(), "an engine had a packet, and said that it had none");
+            }
+        }
         match frame {
             Some(_) => {
                 assert!(was_due, "an engine has a packet that its deadline did not announce")
