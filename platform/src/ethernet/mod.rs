@@ -141,7 +141,7 @@ impl Link for EthernetLink {
     }
 
     fn deadline(&self, nic: &EngineNic) -> Option<Instant> {
-        self.interface.deadline(nic)
+        self.interface.link_deadline(nic)
     }
 
     fn counters(&self) -> &LinkCounters {

@@ -278,10 +278,20 @@ impl<const NEIGHBOURS: usize> Interface<NEIGHBOURS> {
     /// It covers [the engine's deadline](Nic::deadline). A time in the past means now, and `None`
     /// that both are idle. Any other call may change it.
     pub fn deadline<S: Storage, R: Rng>(&self, nic: &Nic<Engine<S, R>>) -> Option<Instant> {
-        match (self.own_deadline(nic.0.has_parked()), nic.deadline()) {
-            (Some(own), Some(engine)) => Some(own.min(engine)),
-            (own, engine) => own.or(engine),
-        }
+        earlier(self.own_deadline(nic.0.has_parked()), nic.deadline())
+    }
+
+    /// The [`deadline`](Self::deadline) of frames and timers alone.
+    #[doc(hidden)]
+    pub fn link_deadline<S: Storage, R: Rng>(&self, nic: &Nic<Engine<S, R>>) -> Option<Instant> {
+        earlier(self.own_deadline(nic.0.has_parked()), nic.link_deadline())
+    }
+}
+
+fn earlier(one: Option<Instant>, other: Option<Instant>) -> Option<Instant> {
+    match (one, other) {
+        (Some(one), Some(other)) => Some(one.min(other)),
+        _ => one.or(other),
     }
 }
 

@@ -13,7 +13,7 @@ weighed! {
 }
 
 proved! {
-    <Interface>::config, <Interface>::counters,
+    <Interface>::config, <Interface>::counters, <Interface>::link_deadline::<Memory, Entropy>,
     <keyway::ethernet::Subnet<core::net::Ipv4Addr>>::new,
     (|counters| counters.drops().last()) as fn(&keyway::ethernet::Counters) -> _,
 }

@@ -46,12 +46,12 @@ impl<B: Buffer> Host<B> {
         ipv4.map(IpAddr::V4).or(ipv6.map(IpAddr::V6)).expect("a host has an address")
     }
 
-    /// When it next has something to do.
+    /// When it next has something to do. News does not count, as applications run after every step.
     pub fn deadline(&self) -> Option<Instant> {
         match &self.interface {
             Some(_) if !self.answers.is_empty() => Some(Instant::ZERO),
-            Some(interface) => interface.deadline(&self.nic),
-            None => self.nic.deadline(),
+            Some(interface) => interface.link_deadline(&self.nic),
+            None => self.nic.link_deadline(),
         }
     }
 
@@ -62,14 +62,7 @@ impl<B: Buffer> Host<B> {
     pub fn transmit(&mut self, now: Instant) -> Option<Frame> {
         let is_due = |host: &Self| host.deadline().is_some_and(|due| due <= now);
         let was_due = is_due(self);
-        let next = |host: &mut Self| host.next_frame(now).expect("the buffer is long enough");
-        let frame = next(self);
-        // News for the application keeps an engine due for four turns that send nothing.
-        for _ in 1..4 {
-            if frame.is_none() && is_due(self) {
-                assert!(next(self).is_none(), "an engine had a packet, and said that it had none");
-            }
-        }
+        let frame = self.next_frame(now).expect("the buffer is as long as the engine asks");
         match frame {
             Some(_) => {
                 assert!(was_due, "an engine has a packet that its deadline did not announce")
