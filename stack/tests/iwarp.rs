@@ -4,7 +4,12 @@
 use std::net::SocketAddr;
 
 use keyway::iwarp::{Arrived, Config, Ended, Ends, Engine, FixedTables, Tcp};
-use keyway::{Access, Dial, Error, Instant, Marking, Nic, Offer, QpConfig, Rc, Step, Work};
+use keyway::state::Up;
+use keyway::storage::Borrowed;
+use keyway::{
+    Access, CloseReason, Conn, Cq, Dial, Error, Event, Instant, Marking, Nic, Offer, Pd, QpConfig,
+    Rc, Step, Work,
+};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 use smoltcp::iface::{self, Interface, SocketHandle, SocketSet};
@@ -142,10 +147,53 @@ fn pattern(seed: usize, len: usize) -> Box<[u8]> {
     (0..len).map(|index| ((index + seed) % 251 + 1) as u8).collect()
 }
 
-#[test]
-fn it_connects_moves_data_and_closes() {
+/// This TCP holds FPDUs itself, so the engine needs no staging buffer.
+type Tables = FixedTables<&'static mut [u8], STREAMS, 4, 1, 1, 2, 1, 0>;
+
+/// An engine that is connected to itself.
+struct Board {
+    nic: Nic<Engine<Borrowed<'static, &'static mut [u8]>, Smoltcp, StdRng>>,
+    link: FaultInjector<Loopback>,
+    millis: u32,
+    pd: Pd,
+    cq: Cq,
+}
+
+impl Board {
+    fn until<T>(&mut self, mut answer: impl FnMut(&mut Self) -> Option<T>) -> T {
+        loop {
+            if let Some(answer) = answer(self) {
+                return answer;
+            }
+            self.millis += 1;
+            assert!(self.millis < 600_000, "it is stuck");
+            let Smoltcp { interface, sockets, .. } = self.nic.tcp_mut();
+            interface.poll(
+                smoltcp::time::Instant::from_millis(self.millis),
+                &mut self.link,
+                sockets,
+            );
+            self.nic.wake_all();
+            self.nic.run(Instant::from_micros(u64::from(self.millis) * 1000));
+        }
+    }
+
+    fn next_event(&mut self) -> Event {
+        self.until(|board| board.nic.poll_event(&board.cq))
+    }
+
+    /// Runs for a time in which the link loses this share of its packets, and nothing may happen.
+    fn pass(&mut self, seconds: u32, percent_lost: u8) {
+        self.link.set_drop_chance(percent_lost);
+        let end = self.millis + 1000 * seconds;
+        self.until(|board| (board.millis == end).then_some(()));
+        assert_eq!(self.nic.poll_event(&self.cq), None);
+    }
+}
+
+fn connected(percent_lost: u8) -> (Board, [Conn<Up>; 2]) {
     let mut link = FaultInjector::new(Loopback::new(Medium::Ip), 7);
-    link.set_drop_chance(3);
+    link.set_drop_chance(percent_lost);
     let settings = iface::Config::new(HardwareAddress::Ip);
     let mut interface = Interface::new(settings, &mut link, smoltcp::time::Instant::ZERO);
     let here = std::net::Ipv4Addr::new(10, 0, 0, 1);
@@ -168,58 +216,82 @@ fn it_connects_moves_data_and_closes() {
         unwrapped: [0; _],
     };
 
-    // This TCP holds FPDUs itself, so the engine needs no staging buffer.
-    let mut tables = FixedTables::<&'static mut [u8], STREAMS, 4, 1, 1, 2, 1, 0>::new();
+    let tables = Box::leak(Box::new(Tables::new()));
     let mut config = Config::DEFAULT;
     config.markers = true;
     let mut nic = Nic::new(Engine::new(config, tables.lend(), tcp, StdRng::seed_from_u64(1)));
-    let mut millis = 0u32;
-    let mut run = |nic: &mut Nic<Engine<_, Smoltcp, _>>| {
-        millis += 1;
-        assert!(millis < 600_000, "it is stuck");
-        let Smoltcp { interface, sockets, .. } = nic.tcp_mut();
-        interface.poll(smoltcp::time::Instant::from_millis(millis), &mut link, sockets);
-        nic.wake_all();
-        nic.run(Instant::from_micros(u64::from(millis) * 1000));
-    };
-    macro_rules! until {
-        ($answer:expr) => {
-            loop {
-                match $answer {
-                    Some(answer) => break answer,
-                    None => run(&mut nic),
-                }
-            }
-        };
-    }
 
     let (pd, cq) = (nic.create_pd().unwrap(), nic.create_cq().unwrap());
     let [client, server] =
         [(); 2].map(|()| nic.open::<Rc>(&QpConfig::new(&pd, &cq), Access::ALL).unwrap());
     let listener = nic.listen((here, 7174).into()).unwrap();
     let client = nic.connect(client, listener.address(), &Dial::DEFAULT).unwrap();
-    let request = until!(nic.incoming(&listener));
-    let server = nic.accept(request, server, &Offer::DEFAULT).unwrap();
-    for _ in 0..2 {
-        assert!(matches!(until!(nic.poll_event(&cq)), keyway::Event::Established(_)));
-    }
-    let (Step::Up(client), Step::Up(server)) = (nic.advance(client), nic.advance(server)) else {
-        panic!()
-    };
+    let mut board = Board { nic, link, millis: 0, pd, cq };
+    let request = board.until(|board| board.nic.incoming(&listener));
+    let server = board.nic.accept(request, server, &Offer::DEFAULT).unwrap();
+    (0..2).for_each(|_| assert!(matches!(board.next_event(), Event::Established(_))));
+    let conns = [client, server].map(|conn| match board.nic.advance(conn) {
+        Step::Up(conn) => conn,
+        other => panic!("{other:?}"),
+    });
+    (board, conns)
+}
 
+#[test]
+fn it_connects_moves_data_and_closes() {
+    let (mut board, [client, server]) = connected(3);
+    let Board { nic, pd, .. } = &mut board;
     let buffer = |seed| Box::leak(pattern(seed, 30_000));
-    let region = nic.grant(&pd, buffer(0), Access::ALL).unwrap();
+    let region = nic.grant(pd, buffer(0), Access::ALL).unwrap();
     nic.post(server.qp(), Work::recv(buffer(1))).unwrap();
     nic.post(client.qp(), Work::write(buffer(2), region.remote())).unwrap();
     nic.post(client.qp(), Work::read(buffer(3), region.remote())).unwrap();
     nic.post(client.qp(), Work::send(buffer(2))).unwrap();
     for _ in 0..4 {
-        let done = until!(nic.poll(&cq));
+        let done = board.until(|board| board.nic.poll(&board.cq));
         assert_eq!(done.result.unwrap().len, 30_000);
         assert!(*done.into_buffer().unwrap() == *pattern(2, 30_000));
     }
 
-    let client = nic.close(client).unwrap();
-    until!(nic.poll_event(&cq).filter(|&event| event == keyway::Event::Releasable(client.id())));
-    assert_eq!(nic.close(server).unwrap().reason(), keyway::CloseReason::Peer);
+    let client = board.nic.close(client).unwrap();
+    while board.next_event() != Event::Releasable(client.id()) {}
+    assert_eq!(board.nic.close(server).unwrap().reason(), CloseReason::Peer);
+}
+
+#[test]
+fn it_outlasts_a_cut_of_ten_seconds_and_reports_one_without_end() {
+    for (is_busy, idle) in [(true, 0), (false, 0), (false, 14), (false, 29)] {
+        let (mut board, [client, _server]) = connected(0);
+        let buffer = || Box::leak(pattern(0, 300_000));
+        let from = board.nic.grant(&board.pd, buffer(), Access::READ).unwrap().remote();
+        let cut = |board: &mut Board| {
+            board.pass(idle, 0);
+            if is_busy {
+                board.nic.post(client.qp(), Work::read(buffer(), from)).unwrap();
+                let start = board.millis;
+                board.until(|board| (board.millis == start + 20).then_some(()));
+            }
+            board.pass(10, 100);
+            assert!(board.nic.poll(&board.cq).is_none());
+        };
+        cut(&mut board);
+        board.pass(60, 0);
+        assert_eq!(
+            board.nic.poll(&board.cq).map(|done| done.result.is_ok()),
+            is_busy.then_some(true)
+        );
+
+        cut(&mut board);
+        let limit = board.millis + if is_busy { 20_000 } else { 50_000 };
+        for _ in 0..2 {
+            let reason = board.until(|board| match board.nic.poll_event(&board.cq)? {
+                Event::Closed(_, reason) => Some(reason),
+                _ => None,
+            });
+            assert!(
+                reason == CloseReason::Unreachable || is_busy && reason == CloseReason::Stalled
+            );
+        }
+        assert!(board.millis <= limit, "{idle}: {} ms late", board.millis - limit);
+    }
 }

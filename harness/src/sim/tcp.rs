@@ -16,11 +16,8 @@ use super::network::Faults;
 const LATENCY: Duration = Duration::from_micros(5);
 /// How often TCP tries a link that is cut.
 const RETRY: Duration = Duration::from_millis(700);
-/// How long TCP waits for a silent peer, as `IwarpHost` sets it.
+/// How long TCP waits for a silent peer. The engine gives up sooner, if it sees the acknowledgements.
 const KEEPALIVE: Duration = Duration::from_secs(50);
-/// A damaged length leaves MPA waiting for bytes that nobody owes, so a damaged stream is reset
-/// after this long, as its application's own timeout would do.
-const DAMAGED_LIFE: Duration = Duration::from_secs(5);
 
 fn pick<T: Copy>(rng: &mut SimRng, options: &[T]) -> T {
     options[rng.random_range(0..options.len())]
@@ -111,7 +108,6 @@ pub struct Socket {
     startup: usize,
     due: Option<Instant>,
     blocked_since: Option<Instant>,
-    reset_at: Option<Instant>,
 }
 
 /// Every socket of every host.
@@ -160,8 +156,7 @@ impl Internet {
 
     /// When a socket is next due, and which.
     pub(super) fn next(&self) -> Option<(Instant, SocketId)> {
-        let due = |it: &Socket| it.due.into_iter().chain(it.reset_at).min();
-        self.sockets.iter().filter_map(|(&id, socket)| Some((due(socket)?, id))).min()
+        self.sockets.iter().filter_map(|(&id, socket)| Some((socket.due?, id))).min()
     }
 
     /// Drops a host's sockets without a word to their peers.
@@ -202,7 +197,6 @@ impl Internet {
             startup: 0,
             due: None,
             blocked_since: None,
-            reset_at: None,
         };
         self.opened += 1;
         self.sockets.insert(self.opened, socket);
@@ -238,7 +232,6 @@ impl Internet {
         socket.ended.get_or_insert(why);
         socket.lost += std::mem::take(&mut socket.outbox).len();
         socket.due = None;
-        socket.reset_at = None;
         if socket.holder == Holder::Nobody {
             self.sockets.remove(&id);
         }
@@ -271,9 +264,9 @@ impl Internet {
     /// Gives a socket that is due its turn on the wire.
     pub(super) fn serve(&mut self, id: SocketId) {
         let (now, Faults { loss, duplication, max_delay, .. }) = (self.now, self.faults);
-        let Socket { hosts: [host, other], state, reset_at, .. } = *self.socket(id);
+        let Socket { hosts: [host, other], state, .. } = *self.socket(id);
         self.socket(id).due = None;
-        if reset_at.is_some_and(|at| at <= now) || self.rng.random_bool(duplication / 20.0) {
+        if self.rng.random_bool(duplication / 20.0) {
             self.tally.resets += 1;
             return self.end(id, Ended::Reset, LATENCY);
         } else if self.cuts.contains(&[host, other]) || self.cuts.contains(&[other, host]) {
@@ -323,7 +316,7 @@ impl Internet {
     }
 
     fn carry(&mut self, id: SocketId, peer: SocketId) {
-        let (mut len, reset_at) = (self.socket(id).outbox.len(), Some(self.now + DAMAGED_LIFE));
+        let mut len = self.socket(id).outbox.len();
         if len > 1 && self.rng.random_ratio(1, 3) {
             self.tally.splits += 1;
             let most = pick(&mut self.rng, &[len, len.min(24)]);
@@ -337,7 +330,6 @@ impl Internet {
             self.tally.corrupted += 1;
             let end = pick(&mut self.rng, &[len, len.min(startup + 24)]);
             bytes[self.rng.random_range(startup..end)] ^= 1 << self.rng.random_range(0..8);
-            self.socket(id).reset_at = self.socket(id).reset_at.or(reset_at);
         }
 
         if len > 0 && self.socket(peer).holder == Holder::Nobody {

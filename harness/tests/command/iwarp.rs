@@ -42,6 +42,20 @@ fn perf_runs_every_mode() {
     }
 }
 
+/// The server's kernel goes on acknowledging, so only the lack of an answer or of credit shows it.
+#[test]
+fn perf_gives_up_on_a_server_that_has_stopped() {
+    let runs = ["read", "send --size 1"].map(|mode| {
+        let [a] = addresses();
+        let server = server(&format!("perf serve -a {a} --backend iwarp"));
+        (server, keyway(&format!("perf {mode} -a {a} --backend iwarp --seconds 600")))
+    });
+    std::thread::sleep(Duration::from_secs(1));
+    for (_server, client) in runs.map(|(server, client)| (server.signal(Signal::STOP), client)) {
+        client.fails(&["that it is running"]);
+    }
+}
+
 #[test]
 fn a_client_falls_back_to_revision_1_unless_told_not_to() {
     let [a] = addresses();

@@ -1,24 +1,26 @@
 //! The iWARP host on loopback: what it promises when a program leaves, and when a stream is damaged.
 
+use std::io::ErrorKind::ConnectionReset;
 use std::io::{Read, Write};
 use std::iter::from_fn;
-use std::net::{Ipv4Addr, SocketAddr, TcpStream};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::AsRawFd;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use keyway::iwarp::Cause;
-use keyway::state::{Init, Up};
+use keyway::iwarp::{Capacity, Cause, Config};
+use keyway::state::{Init, Pending, Up};
 use keyway::{
     Access, CloseReason, Conn, Cq, Dial, Event, Failure, Inline, Listener, Offer, Pd, Qp, QpConfig,
-    Rc, Work, WorkKind,
+    Rc, RejectReason, Work, WorkKind,
 };
 use keyway_platform::{Host, IwarpHost};
 use nix::libc;
 use rustix::process::{Signal, getpid, kill_process};
 use socket2::{Domain, SockRef, Socket, Type};
 
-use crate::script::{CRC, REQUEST, fpdu, frame, send, tagged};
+use crate::script::{CRC, REQUEST, SINK, fpdu, frame, read, segments, send, tagged, terminate};
+use crate::support::config;
 
 const MESSAGES: usize = 64;
 const MESSAGE_LEN: usize = 16 << 10;
@@ -33,7 +35,12 @@ struct Side {
 
 impl Side {
     fn new() -> Self {
-        let mut host = IwarpHost::new(Ipv4Addr::LOCALHOST.into()).unwrap();
+        Self::with(Config::DEFAULT)
+    }
+
+    fn with(config: Config) -> Self {
+        let here = Ipv4Addr::LOCALHOST.into();
+        let mut host = IwarpHost::with_config(here, config, &Capacity::default()).unwrap();
         let (pd, cq) = (host.nic().create_pd().unwrap(), host.nic().create_cq().unwrap());
         Self { host, pd, cq }
     }
@@ -50,6 +57,11 @@ impl Side {
             self.host.nic().post(&qp, Work::recv(buffer)).unwrap();
         }
         qp
+    }
+
+    fn dial(&mut self, server: SocketAddr) -> Conn<Pending> {
+        let qp = self.qp();
+        self.host.nic().connect(qp, server, &Dial::DEFAULT).unwrap()
     }
 
     fn accept(&mut self, listener: &Listener) -> Conn<Up> {
@@ -105,8 +117,7 @@ impl Side {
 
 fn send_and_leave(way: &str, server: SocketAddr) {
     let mut client = Side::new();
-    let qp = client.qp();
-    let conn = client.host.nic().connect(qp, server, &Dial::DEFAULT).unwrap();
+    let conn = client.dial(server);
     let conn = client.host.establish(conn).unwrap();
     client.post_messages(&conn);
     let completions = from_fn(|| client.host.next_done(&client.cq).ok());
@@ -273,4 +284,72 @@ fn no_byte_of_a_bad_fpdu_is_placed_however_it_arrives() {
         let region = side.host.nic().revoke(grant).unwrap();
         assert!(*region == *[[1; LONGEST], [0; LONGEST]].as_flattened(), "pieces of {piece_len}");
     }
+}
+
+#[test]
+fn a_stopped_peer_is_given_up_though_its_kernel_answers_and_is_told_so_if_it_runs_again() {
+    for is_read in [true, false] {
+        let mut side = Side::with(config(|it| it.user_timeout = Duration::from_millis(300)));
+        let (conn, mut socket) = side.accept_socket();
+        socket.write_all(&fpdu(&send(1, b"go"))).unwrap();
+        // The WRITE is more than the sockets hold, so the peer's window closes.
+        let buffer = side.host.alloc(32 << 20).unwrap();
+        match is_read {
+            true => side.host.nic().post(conn.qp(), Work::read(buffer, SINK)).unwrap(),
+            false => side.host.nic().post(conn.qp(), Work::write(buffer, SINK)).unwrap(),
+        }
+        assert_eq!(side.await_close(), CloseReason::Unreachable);
+        let mut heard = Vec::new();
+        let end = socket.read_to_end(&mut heard).map(|_| segments(&heard).pop());
+        let told =
+            if is_read { Ok(Some(terminate(0x2001, &[0, 0]))) } else { Err(ConnectionReset) };
+        assert_eq!(end.map_err(|error| error.kind()), told);
+    }
+}
+
+#[test]
+fn a_slow_caller_is_told_that_the_server_gave_up_waiting() {
+    let (mut side, server) = (Side::new(), TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap());
+    let _conn = side.dial(server.local_addr().unwrap());
+    drop(server.accept().unwrap());
+    let gave_up = CloseReason::Rejected { reason: RejectReason::TIMEOUT, depths: None };
+    assert_eq!(side.await_close(), gave_up);
+}
+
+#[test]
+fn a_stream_that_stalls_and_one_that_floods_hold_up_no_other_nor_the_listener_nor_its_close() {
+    let mut side = Side::new();
+    let [(_, mut stalled), (_, mut flooding)] = [(); 2].map(|()| side.accept_socket());
+    let buffer = side.host.alloc(32 << 20).unwrap();
+    let from = side.host.nic().grant(&side.pd, buffer, Access::READ).unwrap().remote();
+    stalled.write_all(&[fpdu(&read(1, from, 32 << 20)), vec![0xFF]].concat()).unwrap();
+    let flood = fpdu(&tagged(0, SINK, &[])).repeat(10_000);
+    let flooder =
+        std::thread::spawn(move || (0..10_000).any(|_| flooding.write_all(&flood).is_err()));
+
+    let (_conn, mut socket) = side.accept_socket();
+    socket.write_all(&fpdu(&send(1, b"through"))).unwrap();
+    assert_eq!(side.host.next_done(&side.cq).unwrap().result.unwrap().len, 7);
+    let (listener, dropping) = (socket.peer_addr().unwrap(), std::thread::spawn(|| drop(side)));
+    assert_eq!(socket.read(&mut [0]).unwrap(), 0);
+    // The host still waits for the stalled stream, but takes no caller that it would then reset.
+    assert!(TcpStream::connect(listener).is_err());
+    dropping.join().unwrap();
+    assert!(flooder.join().unwrap(), "the others had to wait for the flood to end");
+}
+
+#[test]
+fn a_host_that_has_news_lets_no_loop_sleep_and_can_move_to_another_thread() {
+    let mut side = Side::new();
+    let (_conn, mut socket) = side.accept_socket();
+    side.run();
+    socket.write_all(&fpdu(&send(1, b"news"))).unwrap();
+    let check = move || {
+        side.host.wait(None).unwrap();
+        assert_eq!(side.host.timeout(), Some(Duration::ZERO));
+        side.run();
+        assert_ne!(side.host.timeout(), Some(Duration::ZERO));
+        assert_eq!(side.completed(), [WorkKind::Recv]);
+    };
+    std::thread::spawn(check).join().unwrap();
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use keyway::iwarp::{Cause, Config, Ended, RtrKinds};
+use keyway::iwarp::{Cause, Config, Ended, Revision, RtrKinds};
 use keyway::{
     Access, CloseReason, Depths, Error, Event, Failure, Inline, Offer, RejectReason, Rkey, Step,
     Work,
@@ -87,7 +87,7 @@ fn a_silent_server_is_told_once_more_that_the_client_is_ready() {
     for (flag, is_heard, reminders) in
         [(RTR_WRITE, false, vec![rtr()]), (RTR_WRITE, true, vec![]), (RTR_READ, false, vec![])]
     {
-        let mut client = Side::new(Config::DEFAULT);
+        let mut client = Side::new(config(|it| it.keepalive = None));
         let conn = client.replied(&enhanced(REPLY, CRC, PEER_TO_PEER | 1, flag | 1));
         let _conn = client.up(conn);
         client.said();
@@ -207,6 +207,52 @@ fn a_peer_that_stalls_is_timed_out_at_every_step() {
     outlasts_exactly_the_timeout(&mut side);
     assert_eq!(side.events(), [Event::Releasable(refused.back.id())]);
     let _qp = side.nic.release(refused.back).unwrap();
+}
+
+#[test]
+fn each_step_has_the_whole_timeout_however_late_this_side_comes_to_it() {
+    let mut side = Side::new(Config::DEFAULT);
+    let conn = side.dial(Offer::DEFAULT);
+    side.socket().window = 0;
+    side.run();
+    side.socket().window = 1000;
+    side.pass(TIMEOUT * 5);
+    side.said();
+    side.pass(TIMEOUT - TICK);
+    side.hear(&enhanced(REPLY, 0, PEER_TO_PEER, RTR_WRITE));
+    let conn = side.up(conn);
+    let _closed = side.nic.close(conn).unwrap();
+    side.run();
+    side.pass(TIMEOUT - TICK);
+    assert_eq!(side.sockets(), 1);
+}
+
+#[test]
+fn each_way_in_which_a_dial_ends_has_its_own_reason() {
+    use CloseReason::{Aborted, NoRoute, Unreachable};
+    let rejected = |reason| CloseReason::Rejected { reason, depths: None };
+    // How long after the Request it ends, if that has gone; how much of a Reply came; the end.
+    let table = [
+        (None, 0, Ended::Refused, rejected(RejectReason::NO_LISTENER)),
+        (None, 0, Ended::NoRoute, NoRoute),
+        (None, 0, Ended::Unreachable, Unreachable),
+        (None, 0, Ended::Closed, rejected(RejectReason::TIMEOUT)),
+        (None, 0, Ended::Reset, Aborted),
+        (Some(TICK), 0, Ended::Closed, rejected(RejectReason::UNSUPPORTED)),
+        (Some(TICK), 9, Ended::Closed, Aborted),
+        (Some(TIMEOUT / 2), 0, Ended::Closed, Aborted),
+    ];
+    for row @ (after, len, ended, reason) in table {
+        let mut side = Side::new(config(|it| it.revision = Revision::Two));
+        let conn = side.dial(Offer::DEFAULT);
+        if let Some(after) = after {
+            side.said();
+            side.hear(&REPLY[..len]);
+            side.pass(after);
+        }
+        side.hear_end(ended);
+        assert_eq!(side.down(conn).reason(), reason, "{row:?}");
+    }
 }
 
 #[test]

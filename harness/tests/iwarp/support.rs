@@ -31,7 +31,7 @@ pub(crate) struct Side {
     pub(crate) pd: Pd,
     pub(crate) cq: Cq,
     pub(crate) listener: Listener,
-    now: Instant,
+    pub(crate) now: Instant,
 }
 
 /// The READs that each queue pair of a [`Side`] can serve.

@@ -3,14 +3,15 @@
 use std::iter::from_fn;
 use std::time::{Duration, Instant};
 
-use keyway::iwarp::Cause;
+use keyway::iwarp::{Capacity, Cause, Config};
 use keyway::{
-    Access, Dial, Event, Failure, Inline, Piece, QpConfig, Rc, Remote, Rkey, Work, WorkKind,
+    Access, CloseReason, Dial, Event, Failure, Inline, Piece, QpConfig, Rc, Remote, Rkey, Work,
+    WorkKind,
 };
 use keyway_platform::{Host, IwarpHost};
 use serde_json::Value;
 
-use crate::support::{KEYWAY, Lab, Port};
+use crate::support::{Direction, KEYWAY, Lab, Port};
 
 /// The smallest, each amount of padding, and the largest, which is more than one FPDU.
 const SIZES: [u16; 5] = [23, 1024, 1025, 4098, 65535];
@@ -97,6 +98,9 @@ fn siws_terminates_are_understood() {
         let conn = host.nic().connect(qp, (guest.ipv4(), 7174).into(), &Dial::DEFAULT).unwrap();
         let conn = host.establish(conn).unwrap();
         let (buffer, nic) = (host.alloc(8).unwrap(), host.nic());
+        // The same bytes as firmware's keep-alive probe, which must draw no Terminate of its own.
+        let probe = Work::write(Piece::empty(), Remote { address: 0, rkey: Rkey(1) });
+        nic.post(conn.qp(), probe).unwrap();
         match cause {
             Cause::SOURCE_STAG => nic.post(conn.qp(), Work::read(buffer, nowhere)).unwrap(),
             Cause::SINK_STAG => nic.post(conn.qp(), Work::write(buffer, nowhere)).unwrap(),
@@ -114,6 +118,52 @@ fn siws_terminates_are_understood() {
             "{events:?}"
         );
         host.nic().discard(conn).unwrap();
+    }
+}
+
+#[test]
+fn an_idle_siw_is_kept_until_it_vanishes() {
+    let lab = Lab::take();
+    let guest = lab.guest();
+    let _siw = guest.use_siw();
+    let mut server = guest.spawn(&format!("rping -s -a {}", guest.ipv4()));
+    server.wait_for_port(Port::Tcp(7174));
+    let mut config = Config::DEFAULT;
+    config.keepalive = Some(Duration::from_secs(1));
+    config.user_timeout = Duration::from_secs(3);
+    let here = lab.host().ipv4().into();
+    let mut host = IwarpHost::with_config(here, config, &Capacity::default()).unwrap();
+    let (pd, cq) = (host.nic().create_pd().unwrap(), host.nic().create_cq().unwrap());
+    let qp = host.nic().open::<Rc>(&QpConfig::new(&pd, &cq), Access::NONE).unwrap();
+    let conn = host.nic().connect(qp, (guest.ipv4(), 7174).into(), &Dial::DEFAULT).unwrap();
+    let conn = host.establish(conn).unwrap();
+    let mut event_within = |seconds| {
+        let end = Instant::now() + Duration::from_secs(seconds);
+        while Instant::now() < end {
+            match host.nic().poll_event(&cq) {
+                None | Some(Event::Established(_)) => {
+                    host.wait(Some(Duration::from_secs(1))).unwrap()
+                }
+                event => return event,
+            }
+        }
+        None
+    };
+    assert_eq!(event_within(5), None);
+    let _cut = guest.lose(Direction::FromGuest, 100);
+    assert_eq!(event_within(60), Some(Event::Closed(conn.id(), CloseReason::Unreachable)));
+}
+
+#[test]
+fn a_client_that_has_no_route_says_so() {
+    let lab = Lab::take();
+    let (host, nowhere) = (lab.host(), "198.51.100.1");
+    let client = format!("'{KEYWAY}' rping -c -a {nowhere} -I {} --backend iwarp", host.ipv4());
+    for kind in ["throw", "unreachable", "blackhole", "prohibit"] {
+        let [add, delete] = ["add", "del"].map(|verb| format!("ip route {verb} {kind} {nowhere}"));
+        let _route = host.change(&add, &delete);
+        let exit = host.spawn(&client).wait();
+        assert!(exit.status == 1 && exit.stderr.contains("no route"), "{kind}: {exit:?}");
     }
 }
 

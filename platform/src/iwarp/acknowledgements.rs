@@ -25,6 +25,8 @@ pub(super) struct Acknowledgements {
     outstanding: usize,
     /// The true number may have fallen since the system was asked.
     is_stale: bool,
+    /// The engine has been waiting for these bytes, so it hears as soon as they are acknowledged.
+    is_timed: bool,
     last_write: Instant,
     prompts_left: u16,
 }
@@ -39,7 +41,13 @@ impl Acknowledgements {
         if unsafe { libc::setsockopt(fd, SOL_SOCKET, SO_TIMESTAMPING, value, len) } < 0 {
             return Err(io::Error::last_os_error());
         }
-        Ok(Self { outstanding: 0, is_stale: false, last_write: Instant::now(), prompts_left: 0 })
+        Ok(Self {
+            outstanding: 0,
+            is_stale: false,
+            is_timed: false,
+            last_write: Instant::now(),
+            prompts_left: 0,
+        })
     }
 
     pub(super) fn note_sent(&mut self, len: usize) {
@@ -52,16 +60,18 @@ impl Acknowledgements {
         self.is_stale = true;
     }
 
-    /// The bytes that the system has taken and the peer has not acknowledged. A reset leaves it as it is.
+    /// The bytes that the system has taken and the peer has not acknowledged, and the `unsent` behind
+    /// them. A reset leaves it as it is.
     #[inline]
-    pub(super) fn outstanding(&mut self, socket: &Socket) -> usize {
+    pub(super) fn outstanding(&mut self, socket: &Socket, unsent: usize) -> usize {
         if self.outstanding != 0 && std::mem::take(&mut self.is_stale) {
             self.outstanding = send_queue_len(socket).unwrap_or(self.outstanding);
-            if self.outstanding == 0 && self.last_write.elapsed() >= DELAYED {
+            if self.outstanding == 0 && self.is_timed && self.last_write.elapsed() >= DELAYED {
                 self.prompts_left = PROMPTED_WRITES;
             }
         }
-        self.outstanding
+        self.is_timed = self.outstanding + unsent != 0;
+        self.outstanding + unsent
     }
 
     /// Whether the peer has lately kept a request waiting for its acknowledgement.

@@ -66,7 +66,7 @@ impl IwarpHost {
         capacity: &Capacity,
     ) -> Result<Self, Error> {
         config.crc32c = crc32c;
-        let (tables, tcp) = (Tables::allocate(capacity)?, SystemTcp::new(address)?);
+        let (tables, tcp) = (Tables::allocate(capacity)?, SystemTcp::new(address, &config)?);
         Ok(Self {
             nic: Nic::new(Engine::new(config, tables, tcp, SystemRng::new()?)),
             clock: Clock::start(),
@@ -112,7 +112,7 @@ impl IwarpHost {
                 News::Stream(stream) => self.nic.wake_stream(stream),
             }
         }
-        let is_due = self.nic.deadline().is_some_and(|deadline| deadline <= now);
+        let is_due = self.nic.link_deadline().is_some_and(|deadline| deadline <= now);
         if is_due {
             let earlier = self.nic.tcp_mut().receivers();
             self.nic.run(now);
@@ -121,12 +121,15 @@ impl IwarpHost {
             if self.engine().tcp().is_awaited {
                 self.poll_at.get_or_insert(now + ACKNOWLEDGEMENT_POLL);
             }
+        } else {
+            // This only counts the turn, after which news that is left unpolled grows old.
+            self.nic.run(now);
         }
         Ok(is_due)
     }
 
     fn deadline(&self) -> Option<Instant> {
-        [self.nic.deadline(), self.poll_at].into_iter().flatten().min()
+        [self.nic.link_deadline(), self.poll_at].into_iter().flatten().min()
     }
 
     fn acknowledge_all(&mut self) {
@@ -150,14 +153,12 @@ impl IwarpHost {
 
     fn say_farewell(&mut self) -> Result<(), Error> {
         let end = self.clock.now() + FAREWELL;
-        self.wait(Some(Duration::ZERO))?;
-        while self.engine().tcp().streams().any(Stream::has_backlog) && self.clock.now() < end {
-            self.wait(Some(end.since(self.clock.now())))?;
-        }
-        // A closed socket answers the peer's next bytes with a reset, which must not overtake the FIN.
+        self.exchange_within(Some(Duration::ZERO))?;
         self.nic.tcp_mut().finish_all();
+        // A closed socket answers the peer's next bytes with a reset, which must not overtake the FIN.
         while self.engine().tcp().streams().any(Stream::is_delivering) && self.clock.now() < end {
-            self.wait(Some(FAREWELL_POLL))?;
+            self.exchange_within(Some(FAREWELL_POLL))?;
+            self.nic.tcp_mut().finish_all();
         }
         Ok(())
     }
@@ -182,7 +183,9 @@ impl Host for IwarpHost {
     }
 
     fn timeout(&mut self) -> Option<Duration> {
-        let timeout = self.deadline().map(|deadline| deadline.since(self.clock.now()));
+        // Unlike `wait`, this counts what the caller has yet to poll.
+        let deadline = [self.nic.deadline(), self.poll_at].into_iter().flatten().min();
+        let timeout = deadline.map(|deadline| deadline.since(self.clock.now()));
         if timeout != Some(Duration::ZERO) {
             self.acknowledge_all();
         }

@@ -1,20 +1,20 @@
 //! The system's sockets, numbered as the engine numbers them, under one epoll descriptor.
 
 use std::io;
+use std::mem::MaybeUninit;
 use std::net::{IpAddr, SocketAddr, TcpListener};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use keyway::Marking;
-use keyway::iwarp::{Arrived, Ended, Ends, Tcp};
-use rustix::buffer::spare_capacity;
+use keyway::iwarp::{Arrived, Config, Ended, Ends, Tcp};
 use rustix::event::Timespec;
 use rustix::event::epoll::{self, Event, EventData, EventFlags};
 use rustix::io::Errno;
-use socket2::{Domain, Socket, Type};
+use socket2::{Domain, Socket, TcpKeepalive, Type};
 
 use super::capture::{Capture, Conversation};
-use super::stream::Stream;
+use super::stream::{Stream, is_unroutable};
 use crate::Error;
 
 /// The most that one read takes: enough to spread a system call's cost, and few enough to be in
@@ -36,8 +36,8 @@ pub(super) enum News {
 /// The system's TCP, as an [`IwarpHost`](super::IwarpHost) drives it.
 pub struct SystemTcp {
     address: IpAddr,
+    keepalive: Option<TcpKeepalive>,
     epoll: OwnedFd,
-    events: Vec<Event>,
     ports: Vec<Option<TcpListener>>,
     streams: Vec<Option<Stream>>,
     /// A connection was left waiting for want of a descriptor.
@@ -63,10 +63,14 @@ fn slot<T>(table: &mut Vec<Option<T>>, number: usize) -> &mut Option<T> {
 }
 
 fn refusal(what: &'static str, error: &io::Error) -> keyway::Error {
+    let code = error.raw_os_error().unwrap_or(0);
     match error.kind() {
         io::ErrorKind::AddrInUse => keyway::Error::PortInUse,
         io::ErrorKind::AddrNotAvailable => keyway::Error::NoLocalAddress,
-        _ => keyway::Error::Device { what, code: error.raw_os_error().unwrap_or(0) },
+        _ if matches!(code, libc::EMFILE | libc::ENFILE) => {
+            keyway::Error::Device { what: "cannot open a TCP socket; check `ulimit -n`", code }
+        }
+        _ => keyway::Error::Device { what, code },
     }
 }
 
@@ -78,12 +82,24 @@ fn bound_socket(address: SocketAddr) -> io::Result<Socket> {
     Ok(socket)
 }
 
+/// The system probes even while the program computes, and the peer's engine sees nothing of it.
+///
+/// `TCP_USER_TIMEOUT` is left alone: it would count the idle time too, and so cut the probes short.
+fn keepalive(config: &Config) -> Option<TcpKeepalive> {
+    // Linux counts whole seconds, up to this many.
+    let seconds = |time: Duration| time.as_secs().clamp(1, 32_767);
+    let probes = seconds(config.user_timeout).min(10) as u32;
+    let [idle, interval] =
+        [config.keepalive?, config.user_timeout / probes].map(seconds).map(Duration::from_secs);
+    Some(TcpKeepalive::new().with_time(idle).with_interval(interval).with_retries(probes))
+}
+
 fn local_address(socket: &Socket) -> io::Result<SocketAddr> {
     socket.local_addr()?.as_socket().ok_or(Errno::AFNOSUPPORT.into())
 }
 
 impl SystemTcp {
-    pub(super) fn new(address: IpAddr) -> Result<Self, Error> {
+    pub(super) fn new(address: IpAddr, config: &Config) -> Result<Self, Error> {
         let address = address.to_canonical();
         let cannot = |what, source| Error::Io { what, source };
         bound_socket((address, 0).into()).map_err(|source| {
@@ -93,8 +109,8 @@ impl SystemTcp {
             .map_err(|errno| cannot("cannot watch sockets".into(), errno.into()))?;
         Ok(Self {
             address,
+            keepalive: keepalive(config),
             epoll,
-            events: Vec::with_capacity(EVENTS),
             ports: Vec::new(),
             streams: Vec::new(),
             is_starved: false,
@@ -114,13 +130,15 @@ impl SystemTcp {
         // Older kernels count the time in 31 bits of milliseconds.
         let time =
             time.and_then(|time| Timespec::try_from(time.min(Duration::from_secs(3600))).ok());
-        match epoll::wait(&self.epoll, spare_capacity(&mut self.events), time.as_ref()) {
-            Ok(_) | Err(Errno::INTR) => {}
+        let mut room = [MaybeUninit::uninit(); EVENTS];
+        let events = match epoll::wait(&self.epoll, &mut room, time.as_ref()) {
+            Ok((events, _)) => events,
+            Err(Errno::INTR) => return Ok(()),
             Err(errno) => {
                 return Err(Error::Io { what: "cannot sleep".into(), source: errno.into() });
             }
-        }
-        for Event { flags, data, .. } in self.events.drain(..) {
+        };
+        for &mut Event { flags, data, .. } in events {
             let number = (data.u64() & !PORT) as usize;
             if data.u64() & PORT != 0 {
                 news.push(News::Port(number));
@@ -159,9 +177,10 @@ impl SystemTcp {
         }
     }
 
-    /// Ends this side's direction of every stream, after the bytes already taken.
+    /// Takes no more connections, and ends this side's direction of each stream that has no backlog.
     pub(super) fn finish_all(&mut self) {
-        for stream in self.streams.iter_mut().flatten() {
+        self.ports.clear();
+        for stream in self.streams.iter_mut().flatten().filter(|stream| !stream.has_backlog()) {
             stream.finish();
             stream.flush(self.epoll.as_fd());
         }
@@ -199,6 +218,7 @@ impl SystemTcp {
         ends: Ends,
         calls: bool,
     ) -> io::Result<&mut Stream> {
+        self.keepalive.iter().try_for_each(|keepalive| socket.set_tcp_keepalive(keepalive))?;
         let is_recorded = self.capture.recorder().is_some();
         let capture = is_recorded.then(|| Conversation::start(ends, calls, self.capture.clone()));
         let stream = Stream::new(socket, number, capture, self.epoll.as_fd())?;
@@ -218,6 +238,11 @@ impl SystemTcp {
             Err(error) if error.raw_os_error() == Some(libc::EINPROGRESS) => None,
             Err(error) if error.kind() == io::ErrorKind::AddrNotAvailable => {
                 return Err(Errno::ADDRINUSE.into());
+            }
+            Err(error)
+                if !is_unroutable(&error) && error.kind() != io::ErrorKind::ConnectionRefused =>
+            {
+                return Err(error);
             }
             other => other.err(),
         };
@@ -278,7 +303,7 @@ impl Tcp for SystemTcp {
     ) -> Result<SocketAddr, keyway::Error> {
         let local = SocketAddr::new(self.own_like(peer.ip())?, source_port);
         self.dial(stream, Ends { local, peer }, marking)
-            .map_err(|error| refusal("cannot open a TCP socket; check `ulimit -n`", &error))
+            .map_err(|error| refusal("cannot connect", &error))
     }
 
     #[inline]
@@ -307,6 +332,10 @@ impl Tcp for SystemTcp {
         let len = self.streams[stream].as_mut().map_or(usize::MAX, Stream::unacknowledged);
         self.is_awaited |= len != 0;
         len
+    }
+
+    fn has_keepalive(&self) -> bool {
+        true
     }
 
     #[inline]

@@ -9,7 +9,7 @@ use std::time::Duration;
 use keyway::iwarp::{Arrived, Ended};
 use keyway::wire::iwarp::Startup;
 use rustix::event::epoll::{self, EventData, EventFlags};
-use socket2::{Socket, TcpKeepalive};
+use socket2::Socket;
 
 use super::acknowledgements::{self, Acknowledgements};
 use super::capture::{Conversation, Way};
@@ -20,13 +20,6 @@ const DIRECT_LEN: usize = 32 << 10;
 const BATCH_LEN: usize = 64 << 10;
 /// TCP's segments change with the path and the peer's window, so they are measured this often.
 const MEASURE_EVERY: usize = 1 << 20;
-/// TCP notices nothing about a silent peer, so it is asked after, and given up within a minute.
-const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
-    .with_time(Duration::from_secs(20))
-    .with_interval(Duration::from_secs(5))
-    .with_retries(6);
-/// The same for a peer that takes none of what is sent, which TCP would try for a quarter of an hour.
-const PATIENCE: Duration = Duration::from_secs(50);
 
 pub(super) struct Stream {
     socket: Socket,
@@ -63,8 +56,18 @@ fn ending(error: &io::Error) -> Ended {
         ErrorKind::ConnectionReset => Ended::Reset,
         // This is how Linux reports a reset that follows the peer's FIN.
         ErrorKind::BrokenPipe => Ended::Closed,
+        _ if is_unroutable(error) => Ended::NoRoute,
         _ => Ended::Unreachable,
     }
+}
+
+/// Linux gives `EINVAL` for a route that is a black hole, and `EACCES` for one that is prohibited.
+pub(super) fn is_unroutable(error: &io::Error) -> bool {
+    use ErrorKind::*;
+    matches!(
+        error.kind(),
+        NetworkUnreachable | HostUnreachable | NetworkDown | InvalidInput | PermissionDenied
+    )
 }
 
 fn is_transient(error: &io::Error) -> bool {
@@ -80,8 +83,6 @@ impl Stream {
         epoll: BorrowedFd<'_>,
     ) -> io::Result<Self> {
         socket.set_tcp_nodelay(true)?;
-        socket.set_tcp_keepalive(&KEEPALIVE)?;
-        socket.set_tcp_user_timeout(Some(PATIENCE))?;
         let acknowledgements = Acknowledgements::watch(&socket)?;
         let data = EventData::new_u64(number as u64);
         epoll::add(epoll, &socket, data, EventFlags::IN | EventFlags::OUT)?;
@@ -134,7 +135,7 @@ impl Stream {
 
     #[inline]
     pub(super) fn unacknowledged(&mut self) -> usize {
-        let len = self.outbox.len() + self.acknowledgements.outstanding(&self.socket);
+        let len = self.acknowledgements.outstanding(&self.socket, self.outbox.len());
         self.is_awaited = len != 0;
         len
     }

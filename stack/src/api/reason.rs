@@ -93,7 +93,14 @@ pub enum CloseReason {
     #[cfg(feature = "iwarp")]
     #[error("the stream was cut short: the peer reset it, or left in the middle of a message")]
     Aborted,
-    /// The peer never answered.
+    /// The iWARP stream stopped inside a message: the peer or the path has failed, or a length was damaged.
+    #[cfg(feature = "iwarp")]
+    #[error("the peer's stream stopped inside a message; check that it is running, and the path")]
+    Stalled,
+    /// There is no route to the peer, or the network has reported that its host cannot be reached.
+    #[error("no route to the peer's host; check its address, that it is up, and the routes")]
+    NoRoute,
+    /// The peer never answered, or has stopped answering.
     #[error("the peer did not answer; check its address, and that it is running and reachable")]
     Unreachable,
     /// The peer asked for more time at every try, and its application never answered.

@@ -16,8 +16,8 @@ use crate::storage::Storage;
 use crate::wire::iwarp::MAX_PRIVATE_DATA;
 use crate::wire::roce::{Gid, SendExtra};
 use crate::{
-    Access, Backend, CloseReason, Depths, Dial, Done, Error, Event, Failure, Limits, Offer,
-    Refused, Remote, Terms, Wake,
+    Access, Backend, CloseReason, Depths, Dial, Disconnect, Done, Error, Event, Failure, Limits,
+    Offer, Refused, Remote, Terms, Wake,
 };
 
 const ONLY_RC: Error = Error::Unsupported("iWARP has only the reliable connection");
@@ -123,7 +123,8 @@ impl<S: Storage, T: Tcp, R: Rng> Backend for Engine<S, T, R> {
     }
 
     fn incoming(&mut self, listener: Handle) -> Option<(Handle, Terms)> {
-        self.next_request(listener)
+        // The application may take only one in each turn.
+        self.next_request(listener).inspect(|_| self.device.news().note_event())
     }
 
     fn private_data(&self, request: Handle) -> &[u8] {
@@ -201,11 +202,19 @@ impl<S: Storage, T: Tcp, R: Rng> Backend for Engine<S, T, R> {
         let (ix, ..) = self.stream_of(qp)?;
         debug!("iWARP stream {:?} is closed by this side", ix.position());
         if let Some(stream) = self.streams.row_mut(ix) {
-            stream.stage.close();
+            stream.close();
         }
         self.drop_handshake(ix);
         self.schedule.wake(ix);
         Ok(self.device.held(qp)?.0.close(CloseReason::Local))
+    }
+
+    fn disconnect_status(&self, qp: Handle) -> Result<Disconnect, Error> {
+        Ok(match self.stream_of(qp)?.1 {
+            Stream { has_socket: true, .. } => Disconnect::Waiting,
+            Stream { is_unanswered: true, .. } => Disconnect::Unanswered,
+            _ => Disconnect::Clean,
+        })
     }
 
     fn release(&mut self, qp: Handle) -> Result<(), Error> {

@@ -37,15 +37,22 @@ pub struct Config {
     /// The longest DDP segment to send, from 128 bytes to 64,768. Segments are also cut to the
     /// [`room`](super::Tcp::room) that TCP has.
     pub max_segment: u16,
-    /// How long a peer may take over its part of the start-up, or of the close.
+    /// How long a peer may take over each of its steps in the start-up, or in the close.
     pub timeout: Duration,
+    /// How long an established peer may make no progress with what it owes: an acknowledgement, room
+    /// in its TCP window, the answer to a READ or an atomic, or the rest of a message. It is given up
+    /// after up to an eighth more. TCP's backoff can make an outage look twice as long as it was.
+    pub user_timeout: Duration,
+    /// An idle connection is probed after one to two such periods, and a peer that does not answer is
+    /// given up within about the [`user_timeout`](Self::user_timeout). `None` turns probes off.
+    pub keepalive: Option<Duration>,
     /// Computes the CRC. A SIMD routine or a CRC unit goes here.
     pub crc32c: Crc32c,
 }
 
 impl Config {
-    /// Revision 2 with fallback, peer-to-peer mode, the portable CRC, the longest segments, a
-    /// timeout of ten seconds, and no markers or extensions.
+    /// Revision 2 with fallback, peer-to-peer mode, the portable CRC, the longest segments, and no
+    /// markers or extensions. `timeout` is 10 s, `user_timeout` 25 s, and `keepalive` 15 s.
     pub const DEFAULT: Self = Self {
         crc: true,
         markers: false,
@@ -54,6 +61,8 @@ impl Config {
         extensions: false,
         max_segment: MAX_SEGMENT,
         timeout: Duration::from_secs(10),
+        user_timeout: Duration::from_secs(25),
+        keepalive: Some(Duration::from_secs(15)),
         crc32c: portable_crc32c,
     };
 }

@@ -7,6 +7,6 @@
 pub struct Counters {
     /// Their start-up was not MPA, or not of a revision that is spoken here.
     pub bad_startups: u64,
-    /// Their peers took too long to start up, or to close.
+    /// Their peers took too long to start up or to close, or made no progress in between.
     pub stalls: u64,
 }

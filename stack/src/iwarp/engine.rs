@@ -127,6 +127,7 @@ impl<S: Storage, T: Tcp, R: Rng> Engine<S, T, R> {
     #[inline]
     fn serve(&mut self, now: Instant, ix: Ix) -> Option<bool> {
         let stream = self.streams.get_mut(ix).filter(|stream| stream.has_socket)?;
+        let was_requested = matches!(stream.stage, Stage::Requested(_));
         let was_answering = matches!(stream.stage, Stage::Answering(_));
         let rows = usize::from(self.max_resources);
         let replies = stream.qp().and_then(|qp| {
@@ -151,8 +152,9 @@ impl<S: Storage, T: Tcp, R: Rng> Engine<S, T, R> {
         match (&stream.stage, stream.owner) {
             (Stage::Closed, _) => drop(self.free_if_closed(ix)),
             (Stage::Open(_), _) if was_answering => self.drop_handshake(ix),
-            (Stage::Requested(_), Owner::Port(port)) => {
-                self.ports.row_mut(port)?.has_requests = true
+            (Stage::Requested(_), Owner::Port(port)) if !was_requested => {
+                self.ports.row_mut(port)?.has_requests = true;
+                self.device.news().note_event();
             }
             _ => {}
         }
@@ -227,6 +229,7 @@ impl<S: Storage, T: Tcp, R: Rng> Nic<Engine<S, T, R>> {
     /// woken or has work. A turn is bounded, so a stream may need more: see [`deadline`](Self::deadline).
     pub fn run(&mut self, now: Instant) {
         let engine = &mut self.0;
+        engine.device.news().note_idle_turn();
         while let Some(ix) = engine.schedule.expired(now) {
             engine.schedule.wake(ix);
         }
@@ -246,7 +249,16 @@ impl<S: Storage, T: Tcp, R: Rng> Nic<Engine<S, T, R>> {
     /// When [`run`](Self::run) must next be called if nothing else happens first.
     ///
     /// A time in the past means now, and `None` that the engine is idle. Any other call may change it.
+    ///
+    /// It is also now while a completion, an event or a request is new, so that a loop polls it before
+    /// it sleeps. One that is left unpolled stops counting after four more calls of `run`.
     pub fn deadline(&self) -> Option<Instant> {
+        if self.0.device.has_news() { Some(Instant::ZERO) } else { self.link_deadline() }
+    }
+
+    /// The [`deadline`](Self::deadline) of sockets and timers alone.
+    #[doc(hidden)]
+    pub fn link_deadline(&self) -> Option<Instant> {
         [self.0.accept_at, self.0.schedule.deadline()].into_iter().flatten().min()
     }
 }

@@ -1,13 +1,14 @@
 //! One TCP stream: its stages, and the receiving, sending and timing in each.
 
-use core::mem::replace;
+use core::mem::{discriminant, replace};
+use core::time::Duration;
 
 use super::closing::{Closing, Draining};
 use super::staging::Staging;
 use super::startup::{
     Agreement, Answering, AwaitingReply, AwaitingRequest, Dialling, Disagreement, Requested,
 };
-use super::transfer::{Open, Reply, Termination, TransferContext, establish};
+use super::transfer::{CHECKS, Open, Reply, Termination, TransferContext, establish};
 use super::{Arrived, Config, Counters, Ended, Ends, Tcp};
 use crate::counting::bump;
 use crate::device::Queues;
@@ -42,19 +43,8 @@ impl Stage {
         matches!(self, Self::Open(open) if !open.awaits_rtr())
     }
 
-    /// Whether it waits for the peer to start up or to close, which the timeout limits.
-    const fn is_timed(&self) -> bool {
-        !matches!(self, Self::Requested(_) | Self::Closed) && !self.is_established()
-    }
-
-    /// Closes it at the request of this side's application.
-    pub(super) fn close(&mut self) {
-        match self {
-            Self::Open(_) => *self = Self::Closing(Closing::SILENTLY),
-            Self::Answering(answering) => answering.withdraw(),
-            Self::Closing(_) | Self::Draining(_) => {}
-            _ => *self = Self::Closed,
-        }
+    const fn is_past_startup(&self) -> bool {
+        matches!(self, Self::Open(_) | Self::Closing(_) | Self::Draining(_))
     }
 }
 
@@ -76,13 +66,15 @@ pub(super) struct Stream {
     pub(super) owner: Owner,
     pub(super) handshake: Option<Ix>,
     pub(super) has_socket: bool,
+    /// The socket was closed with no FIN or reset from a peer that may still hold the connection.
+    pub(super) is_unanswered: bool,
     pub(super) ends: Ends,
     pub(super) source_port: u16,
     pub(super) marking: Marking,
     /// Those asked for, and then those agreed.
     pub(super) depths: Option<Depths>,
     peer_offer: Option<Depths>,
-    /// When the peer has taken too long, or the RTR is resent. It may be [`NEVER`].
+    /// When the peer has taken too long over this stage, or an open stream is next checked. It may be [`NEVER`].
     pub(super) deadline: Instant,
 }
 
@@ -93,12 +85,26 @@ impl Stream {
             owner,
             handshake: None,
             has_socket: true,
+            is_unanswered: false,
             ends,
             source_port: 0,
             marking: Marking::DEFAULT,
             depths: None,
             peer_offer: None,
             deadline: NEVER,
+        }
+    }
+
+    /// Closes it at the request of this side's application.
+    pub(super) fn close(&mut self) {
+        match &mut self.stage {
+            Stage::Open(_) => {
+                self.stage = Stage::Closing(Closing::SILENTLY);
+                self.deadline = NEVER;
+            }
+            Stage::Answering(answering) => answering.withdraw(),
+            Stage::Closing(_) | Stage::Draining(_) => {}
+            _ => self.stage = Stage::Closed,
         }
     }
 
@@ -170,7 +176,7 @@ impl<S: Storage> StreamContext<'_, S> {
     ) -> bool {
         // This comes first too, so that a SEND completes before the answer to it does.
         self.complete_acknowledged(tcp);
-        let number = self.number;
+        let (number, stage) = (self.number, discriminant(&self.stream.stage));
         let ended = match self.stream.stage {
             Stage::Closed => None,
             _ => tcp
@@ -182,9 +188,13 @@ impl<S: Storage> StreamContext<'_, S> {
         let mut has_more = may_send && self.transmit(tcp);
         self.complete_acknowledged(tcp);
         if let Some(ended) = ended {
-            has_more = self.on_tcp_end(ended, tcp);
+            has_more = self.on_tcp_end(now, ended, tcp);
         }
-        has_more |= self.run_timer(now);
+        // Each stage has the whole timeout, however late this side has come to it.
+        if discriminant(&self.stream.stage) != stage {
+            self.stream.deadline = NEVER;
+        }
+        has_more |= self.run_timer(now, tcp);
         if !matches!(self.stream.stage, Stage::Open(_)) {
             staging.release(number);
         }
@@ -333,26 +343,34 @@ impl<S: Storage> StreamContext<'_, S> {
 
     /// Handles a FIN, a reset or a failed connect. Returns whether it has redialled with revision 1.
     #[cold]
-    fn on_tcp_end(&mut self, ended: Ended, tcp: &mut impl Tcp) -> bool {
+    fn on_tcp_end(&mut self, now: Instant, ended: Ended, tcp: &mut impl Tcp) -> bool {
         let rejected = |reason| CloseReason::Rejected { reason, depths: None };
-        let has_received_nothing = matches!(self.frame, Some(Frame::Ours(_)));
+        self.stream.is_unanswered =
+            self.stream.stage.is_past_startup() && !matches!(ended, Ended::Closed | Ended::Reset);
         let reason = match (self.stream.stage.take(), ended) {
-            (_, Ended::Unreachable) => CloseReason::Unreachable,
+            (Stage::Open(open), Ended::Closed) if !open.awaits_rtr() => {
+                if open.is_between_messages() { CloseReason::Peer } else { CloseReason::Aborted }
+            }
+            // A TCP that times out reports the last ICMP error that it had, if any.
+            (_, Ended::Unreachable) | (Stage::Open(_), Ended::NoRoute | Ended::Refused) => {
+                CloseReason::Unreachable
+            }
+            (_, Ended::NoRoute) => CloseReason::NoRoute,
             (_, Ended::Refused) => rejected(RejectReason::NO_LISTENER),
-            (Stage::AwaitingReply(awaiting), _) => {
-                match awaiting.fall_back(self.config).filter(|_| has_received_nothing) {
-                    Some(dialling) => match self.redial(dialling, tcp) {
-                        Ok(()) => return true,
-                        Err(error) => CloseReason::Error(error),
-                    },
-                    None => rejected(RejectReason::UNSUPPORTED),
+            (Stage::AwaitingReply(awaiting), _) if matches!(self.frame, Some(Frame::Ours(_))) => {
+                // Hanging up is how MPA refuses a revision, but a peer does that at once.
+                let timeout = nanos(self.config.timeout);
+                let is_prompt =
+                    now.plus_nanos(timeout.wrapping_sub(timeout / 4)) < self.stream.deadline;
+                match awaiting.fall_back(self.config).map(|dialling| self.redial(dialling, tcp)) {
+                    Some(Ok(())) => return true,
+                    Some(Err(error)) => CloseReason::Error(error),
+                    None if is_prompt => rejected(RejectReason::UNSUPPORTED),
+                    None => CloseReason::Aborted,
                 }
             }
-            (Stage::Dialling(_), _) => rejected(RejectReason::UNSUPPORTED),
-            (Stage::Open(open), _) if !open.awaits_rtr() => {
-                let is_clean = ended == Ended::Closed && open.is_between_messages();
-                if is_clean { CloseReason::Peer } else { CloseReason::Aborted }
-            }
+            (Stage::AwaitingReply(_), _) | (_, Ended::Reset) => CloseReason::Aborted,
+            // It was waiting for our Request or our Reply, or has left before its RTR.
             _ => rejected(RejectReason::TIMEOUT),
         };
         self.end(reason);
@@ -370,33 +388,64 @@ impl<S: Storage> StreamContext<'_, S> {
         Ok(())
     }
 
-    /// Returns whether there is now something to send.
+    /// Returns whether the timer has run out, after which the stream must run again.
     #[inline]
-    fn run_timer(&mut self, now: Instant) -> bool {
-        let (timeout, Stream { stage, deadline, .. }) = (self.config.timeout, &mut *self.stream);
-        let wait = match stage {
-            Stage::Open(open) if open.is_rtr_unconfirmed() => nanos(timeout) / 16,
-            _ if stage.is_timed() => nanos(timeout),
-            _ => {
-                *deadline = NEVER;
-                return false;
+    fn run_timer(&mut self, now: Instant, tcp: &mut impl Tcp) -> bool {
+        let wait = match (&self.stream.stage, &self.queues) {
+            (Stage::Open(open), Some(queues)) if !open.awaits_rtr() => {
+                if open.is_rtr_unconfirmed() {
+                    nanos(self.config.timeout) / 16
+                } else if open.is_busy(queues) {
+                    nanos(self.config.user_timeout) / CHECKS
+                } else {
+                    self.keepalive(tcp).map_or(u64::MAX, nanos)
+                }
             }
+            (Stage::Requested(_) | Stage::Closed, _) => return false,
+            _ => nanos(self.config.timeout),
         };
-        *deadline = now.plus_nanos(wait).min(*deadline);
-        if now < *deadline {
-            return false;
-        }
-        *deadline = NEVER;
-        if let Stage::Open(open) = stage
-            && open.is_rtr_unconfirmed()
-        {
-            debug!("iWARP stream {:?} resends its RTR", self.number);
-            open.resend_rtr();
-            return true;
-        }
-        *stage = Stage::Closed;
+        self.stream.deadline = now.plus_nanos(wait).min(self.stream.deadline);
+        now >= self.stream.deadline && self.on_timer(now, tcp)
+    }
+
+    /// How long the stream may be idle before the engine probes it.
+    #[inline]
+    fn keepalive(&self, tcp: &impl Tcp) -> Option<Duration> {
+        self.config.keepalive.filter(|_| !tcp.has_keepalive())
+    }
+
+    /// Returns whether the stream goes on.
+    #[cold]
+    fn on_timer(&mut self, now: Instant, tcp: &mut impl Tcp) -> bool {
+        let due = replace(&mut self.stream.deadline, NEVER);
+        let may_probe = self.keepalive(tcp).is_some();
+        let reason = match (&mut self.stream.stage, &self.queues) {
+            (Stage::Open(open), Some(queues)) if !open.awaits_rtr() => {
+                match open.check(tcp.unacknowledged(self.number), queues) {
+                    Ok(is_idle) => {
+                        if open.is_rtr_unconfirmed() || (is_idle && may_probe) {
+                            debug!("iWARP stream {:?} sends an empty WRITE", self.number);
+                            open.probe();
+                        }
+                        // A driver that comes a little late to each check must not stretch them all.
+                        let next = due.plus_nanos(nanos(self.config.user_timeout) / CHECKS);
+                        if next > now && open.is_busy(queues) {
+                            self.stream.deadline = next;
+                        }
+                        return true;
+                    }
+                    Err(reason) => reason,
+                }
+            }
+            _ => CloseReason::Unreachable,
+        };
         bump(&mut self.counters.stalls);
-        self.end(CloseReason::Unreachable);
+        self.stream.is_unanswered = self.stream.stage.is_past_startup();
+        self.end(reason);
+        // A FIN alone would tell a peer that is only slow that this was a clean close.
+        if let Stage::Open(open) = self.stream.stage.take() {
+            let _ = open.close(Termination::TIMED_OUT).finish(tcp, self.number);
+        }
         false
     }
 

@@ -25,12 +25,15 @@ pub enum Ended {
     /// Nothing listens on the peer's port.
     #[error("nothing listens on the peer's port")]
     Refused,
-    /// The peer did not answer, or there is no way to it.
-    #[error("the peer cannot be reached")]
+    /// The peer did not answer.
+    #[error("the peer did not answer")]
     Unreachable,
     /// The peer reset it without having closed it, so the end of what it sent may be missing.
     #[error("the peer reset the TCP connection")]
     Reset,
+    /// There is no route to the peer, or the network has reported that it cannot be reached.
+    #[error("there is no route to the peer")]
+    NoRoute,
 }
 
 /// The bytes that a TCP holds for a stream, as [`Tcp::receive_some`] shows them.
@@ -112,9 +115,17 @@ pub trait Tcp {
     ///
     /// A SEND or a WRITE completes once its last byte is acknowledged. With the default it completes
     /// as soon as `send` has taken it, and is lost if the stream ends before TCP has delivered it.
+    /// Nor can the engine then see that a probe goes unanswered, so the TCP needs a timeout of its own.
     #[inline]
     fn unacknowledged(&mut self, _stream: usize) -> usize {
         0
+    }
+
+    /// Whether this TCP probes idle peers itself, and ends the streams of those that do not answer.
+    /// If not, the engine probes them with empty WRITEs.
+    #[inline]
+    fn has_keepalive(&self) -> bool {
+        false
     }
 
     /// Says that nothing more is to be sent for now, so nothing should be held back.

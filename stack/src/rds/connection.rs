@@ -289,7 +289,10 @@ const fn rules_out_a_connection(reason: Reason) -> bool {
         reason,
         Reason::Incompatible
             | Reason::Closed(
-                CloseReason::Rejected { .. } | CloseReason::Unreachable | CloseReason::Undecided
+                CloseReason::Rejected { .. }
+                    | CloseReason::Unreachable
+                    | CloseReason::Undecided
+                    | CloseReason::NoRoute
             )
     )
 }

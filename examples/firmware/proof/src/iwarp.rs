@@ -109,6 +109,10 @@ impl Tcp for Sockets {
         black_box(Ok(()))
     }
 
+    fn has_keepalive(&self) -> bool {
+        black_box(false)
+    }
+
     fn unacknowledged(&mut self, stream: usize) -> usize {
         black_box(stream)
     }

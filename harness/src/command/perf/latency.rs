@@ -24,6 +24,7 @@ pub(super) fn measure<H: Host>(
     let legs = if matches!(traffic.plan.mode, Mode::Write | Mode::Send) { 2.0 } else { 1.0 };
     let (mut samples, mut spare) = (Vec::new(), None);
     let timer = Timer::start(traffic.plan.time)?;
+    let transit_time = traffic.plan.transit_time();
     let mut started = Instant::now();
     for number in 0.. {
         traffic.post(endpoint, 0, spare.take())?;
@@ -44,7 +45,7 @@ pub(super) fn measure<H: Host>(
             }
             answered =
                 answered || spin && traffic.pattern.has_landed(endpoint, &traffic.inbox, number)?;
-            check_patience(started)?;
+            check_patience(started + transit_time)?;
         }
         let ended = Instant::now();
         if samples.len() < MAX_SAMPLES {

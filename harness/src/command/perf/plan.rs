@@ -11,6 +11,8 @@ pub(super) const MAX_QPS: u32 = 16384;
 /// The most messages in flight, unless there are more connections than that.
 pub(super) const MAX_DEPTH: u32 = 512;
 const BYTES_IN_FLIGHT: u32 = 1 << 20;
+/// The slowest path on which a long silence is put down to the size of the messages: 8 Mb/s.
+const SLOWEST_BYTES_PER_S: u64 = 1_000_000;
 const MAX_MEMORY: u64 = 1 << 30;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable)]
@@ -71,6 +73,12 @@ impl Plan {
     pub(super) fn depth(&self) -> u32 {
         let all = if self.latency { 1 } else { (BYTES_IN_FLIGHT / self.size).clamp(2, MAX_DEPTH) };
         (all / self.qps).max(1)
+    }
+
+    /// How long the messages in flight may take before the first of them completes.
+    pub(super) fn transit_time(&self) -> Duration {
+        let bytes = u64::from(self.size) * u64::from(self.qps) * u64::from(self.depth());
+        Duration::from_secs(bytes / SLOWEST_BYTES_PER_S)
     }
 
     /// The depth of each queue, which leaves room for completions that lag behind.

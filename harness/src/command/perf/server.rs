@@ -82,7 +82,7 @@ impl Visit {
         loop {
             while let Some(request) = first.take().or_else(|| endpoint.nic().incoming(listener)) {
                 self.admit(endpoint, request)?;
-                due = Instant::now() + self.plan.time;
+                due = Instant::now() + self.plan.time + self.plan.transit_time();
             }
             while let Some(finished) = endpoint.poll()? {
                 if finished.kind == WorkKind::Recv {

@@ -7,7 +7,7 @@ use keyway::WorkKind;
 use keyway_platform::Host;
 
 use super::traffic::Traffic;
-use crate::command::endpoint::Endpoint;
+use crate::command::endpoint::{Endpoint, check_patience};
 use crate::command::output::Timer;
 
 /// Returns the time from the first post to the last completion.
@@ -21,6 +21,7 @@ pub(super) fn measure<H: Host>(
     for message in 0..in_flight {
         traffic.post(endpoint, message % lanes, None)?;
     }
+    let mut silent_since = None;
     while in_flight > 0 {
         endpoint.wait()?;
         let (mut running, mut polled) = (true, 0u64);
@@ -41,6 +42,13 @@ pub(super) fn measure<H: Host>(
             } else {
                 in_flight -= 1;
             }
+        }
+        // No device times out a wait for the server's credit, and siw none for a READ either.
+        if polled == 0 {
+            let since = *silent_since.get_or_insert_with(Instant::now);
+            check_patience(since + traffic.plan.transit_time())?;
+        } else {
+            silent_since = None;
         }
     }
     Ok(timer.elapsed())

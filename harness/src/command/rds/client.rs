@@ -140,6 +140,7 @@ fn is_final(reason: Reason) -> bool {
         reason,
         Reason::Closed(
             CloseReason::Unreachable
+                | CloseReason::NoRoute
                 | CloseReason::Rejected { reason: RejectReason::NO_LISTENER, .. }
         )
     )

@@ -5,12 +5,15 @@
 //! arrives, since waiting would stall the stream. Even then each piece is checked against what was
 //! granted or posted, and only the FPDU's end, with a good CRC, completes anything.
 
+mod liveness;
 mod replies;
 mod requester;
 mod responder;
 
+pub(super) use liveness::CHECKS;
 pub(super) use replies::Reply;
 
+use liveness::Liveness;
 use requester::{Requester, awaited_acknowledgement};
 use responder::Responder;
 
@@ -68,6 +71,13 @@ pub(super) struct Termination {
 }
 
 impl Termination {
+    /// For a peer that has been given up, in case it runs again.
+    pub(super) const TIMED_OUT: Self = Self {
+        failure: Failure::Protocol(Cause::CONNECTION_LOST),
+        cause: Some(Cause::CONNECTION_LOST),
+        has_evidence: false,
+    };
+
     #[cold]
     fn ours(cause: Cause, has_evidence: bool) -> Self {
         let failure = match cause {
@@ -91,8 +101,6 @@ enum RtrState {
     /// siw sends its Reply before it starts to read FPDUs. It leaves an RTR that arrives in between
     /// unread until more bytes follow.
     Unconfirmed,
-    /// The RTR WRITE is to be sent again.
-    Resend,
     Done,
 }
 
@@ -104,6 +112,9 @@ pub(super) struct Open {
     /// Some of an FPDU has arrived, but not its end.
     is_in_fpdu: bool,
     rtr_state: RtrState,
+    /// An empty WRITE is to go: the RTR again, or a keep-alive probe.
+    owes_empty_write: bool,
+    liveness: Liveness,
     /// What is wrong with the segment that is arriving. It is reported at the FPDU's end, unless
     /// the CRC is bad.
     fault: Option<Cause>,
@@ -158,6 +169,8 @@ impl Open {
                 (Role::Responder, Some(rtr)) => RtrState::AwaitRtr(rtr),
                 (Role::Responder, None) => RtrState::AwaitAnything,
             },
+            owes_empty_write: false,
+            liveness: Liveness::NEW,
             fault: None,
             requester: Requester::new(agreement.depths.local_initiator_depth),
             responder: Responder::new(agreement.depths.local_responder_resources),
@@ -173,8 +186,12 @@ impl Open {
         matches!(self.rtr_state, RtrState::Unconfirmed)
     }
 
-    pub(super) const fn resend_rtr(&mut self) {
-        self.rtr_state = RtrState::Resend;
+    /// Has an empty WRITE sent, which needs no key, right or receive, and which no application sees.
+    pub(super) fn probe(&mut self) {
+        self.owes_empty_write = true;
+        if self.is_rtr_unconfirmed() {
+            self.rtr_state = RtrState::Done;
+        }
     }
 
     pub(super) const fn allows_rd_atomic(&self) -> bool {
@@ -223,6 +240,7 @@ impl Open {
                 self.fault = self.place(offset.into(), bytes, cx).err();
             }
             if !self.is_in_fpdu {
+                self.liveness.has_heard = true;
                 self.finish(cx)?;
             }
         }
@@ -313,16 +331,16 @@ impl Open {
             let mut writer = FpduWriter { framer: &mut self.framer, sink, longest };
             let (requester, responder) = (&mut self.requester, &mut self.responder);
             match self.rtr_state {
+                _ if self.owes_empty_write => {
+                    requester.send_empty_write(&mut writer);
+                    self.owes_empty_write = false;
+                    continue;
+                }
                 RtrState::AwaitRtr(_) | RtrState::AwaitAnything => return Ok(false),
                 RtrState::SendRtr(rtr) => {
                     requester.send_rtr(rtr, &mut writer);
                     self.rtr_state =
                         if rtr == Rtr::Write { RtrState::Unconfirmed } else { RtrState::Done };
-                    continue;
-                }
-                RtrState::Resend => {
-                    requester.repeat_rtr(&mut writer);
-                    self.rtr_state = RtrState::Done;
                     continue;
                 }
                 RtrState::Unconfirmed | RtrState::Done => {}

@@ -88,7 +88,7 @@ impl Requester {
     }
 
     /// Sends an empty WRITE, unless the rest of a request is to come and serves as well.
-    pub(super) fn repeat_rtr(&mut self, writer: &mut FpduWriter<'_, impl FnMut(&[u8])>) {
+    pub(super) fn send_empty_write(&mut self, writer: &mut FpduWriter<'_, impl FnMut(&[u8])>) {
         if !self.is_in_message() && !self.owes_immediate {
             self.send_rtr(Rtr::Write, writer);
         }
@@ -257,4 +257,9 @@ impl Requester {
 #[inline]
 pub(super) fn awaited_acknowledgement<S: Storage>(queues: &Queues<'_, S>) -> Option<u32> {
     queues.oldest().filter(|entry| !is_rd_atomic(&entry.job.op))?.sent_until()
+}
+
+/// Where in the stream the oldest request ends, if it has been sent and needs an answer.
+pub(super) fn awaited_answer<S: Storage>(queues: &Queues<'_, S>) -> Option<u32> {
+    queues.oldest().filter(|entry| is_rd_atomic(&entry.job.op))?.sent_until()
 }

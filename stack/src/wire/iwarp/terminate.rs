@@ -36,7 +36,7 @@ crate::wire::reasons! {
     OFFSET = 0x1204: "a segment out of place in its message",
     TOO_LONG = 0x1205: "a message larger than its receive",
     UNTAGGED_VERSION = 0x1206: "an unknown version of DDP on an untagged segment",
-    CONNECTION_LOST = 0x2001: "the loss of the TCP connection",
+    CONNECTION_LOST = 0x2001: "a connection that was lost, or timed out",
     CRC = 0x2002: "a bad CRC",
     MARKER = 0x2003: "a marker that disagrees with the lengths",
     STARTUP = 0x2004: "a start-up frame that is not valid MPA",

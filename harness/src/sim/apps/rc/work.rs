@@ -47,6 +47,7 @@ impl RcApps {
         let (own, peer) = (Some(number), self.sides[number].peer);
         let has_cause = match failure {
             Failure::Flushed | Failure::RetryExceeded => true,
+            Failure::Terminated(keyway::iwarp::Cause::CONNECTION_LOST) => true,
             Failure::RemoteAccess | Failure::Terminated(_) if is_denied(own, peer) => true,
             Failure::AccessViolation if is_denied(peer, own) => true,
             _ => world.fabric.has_damaged_a_stream(),
