@@ -66,7 +66,9 @@ impl TryRng for Dice {
 
 pub(super) type Device = Nic<Engine<Heap, Dice>>;
 
-pub(super) fn boot(config: Config, boot: u8) -> Device {
+pub(super) fn boot(mut config: Config, boot: u8) -> Device {
+    // With probes no model would ever come to rest.
+    config.keepalive = None;
     let mut capacity = Capacity::default();
     capacity.queue_pairs = 2;
     capacity.requests = 8;

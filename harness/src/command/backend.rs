@@ -97,6 +97,9 @@ fn open_roce(options: &Options, needs: &Needs) -> Result<EngineHost<AnyLink>> {
         LinkName::Udp => {
             let mut settings = UdpOptions::default();
             settings.loss = needs.loss;
+            if let Some(bytes) = options.socket_buffer {
+                settings.socket_buffer = bytes as usize;
+            }
             Box::new(UdpLink::bind_with(needs.address, &settings)?)
         }
         LinkName::Tap(name) => Box::new(EthernetLink::tap(name, needs.address, &ethernet()?)?),

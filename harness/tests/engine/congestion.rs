@@ -150,11 +150,19 @@ fn a_limit_holds_back_responses_but_no_acknowledgement() {
 #[test]
 fn queue_pairs_share_the_link_by_bytes_whatever_their_packet_sizes() {
     let mut rig = Rig::with(|config, _| (config.mtu, config.window) = (Mtu::B4096, 1 << 20));
-    let mtus = [Mtu::B256, Mtu::B4096];
-    for mtu in mtus {
+    let mut qps = Vec::new();
+    for mtu in [Mtu::B256, Mtu::B4096] {
         let qp = rig.wire(rig.config(), Wiring { mtu, ..WIRING });
-        rig.post(&qp, Work::write(zeros(1 << 20), THERE));
+        // This opens its window, as each round trip doubles it.
+        rig.post(&qp, Work::write(zeros(4 << 20), THERE));
+        let mut psn = 0;
+        while let count @ 1.. = rig.sent().len() as u32 {
+            psn += count;
+            rig.takes(psn - 1, ack(), b"");
+        }
+        qps.push(qp);
     }
+    qps.iter().for_each(|qp| rig.post(qp, Work::write(zeros(1 << 20), THERE)));
     let mut shares = [0, 0];
     for frame in &rig.sent()[..1000] {
         shares[usize::from(frame.bytes.len() > 4096)] += frame.bytes.len() + 28;

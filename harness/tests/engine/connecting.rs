@@ -2,6 +2,8 @@
 
 use std::net::SocketAddr;
 
+use std::time::Duration;
+
 use keyway::roce::DropReason::*;
 use keyway::wire::roce::Position::Only;
 use keyway::{CloseReason, Depths, Dial, Event, Failure, Mtu, Offer, RnrRetries, Step, Work};
@@ -48,9 +50,20 @@ fn each_value_of_a_request_is_where_linux_reads_it() {
 }
 
 #[test]
+fn by_default_a_stock_peer_is_asked_to_ride_out_four_seconds_in_steps_of_about_one() {
+    let (_conn, req, _) = Rig::new().dials(&Dial::DEFAULT);
+    let (ack_timeout, retries) =
+        (timeout(get(&req, 95, 1) as u32 >> 3), get(&req, 47, 1) as u32 & 7);
+    // The last resend must leave after the cut, and rxe takes seven retries for endless.
+    assert!(ack_timeout * retries > Duration::from_secs(4) && retries < 7);
+    assert!(ack_timeout < Duration::from_millis(1100));
+}
+
+#[test]
 fn each_value_of_a_reply_reaches_its_place_in_the_queue_pair() {
-    let mut rig = Rig::new();
-    let (conn, req, id) = rig.dials(&Dial::DEFAULT);
+    let (mut rig, mut dial) = (Rig::new(), Dial::DEFAULT);
+    dial.retries = 5;
+    let (conn, req, id) = rig.dials(&dial);
     rig.receives(conn.qp(), 8, [1]);
     rig.hears(Mad::rep(id).bytes(36, b"welcome")).unwrap();
     let [rtu] = rig.sends(["RTU"]);

@@ -46,6 +46,18 @@ fn a_duplicate_read_reads_memory_again_from_where_it_asks() {
 }
 
 #[test]
+fn a_duplicate_read_ends_the_answers_to_later_ones_until_they_are_asked_for_again() {
+    let (mut rig, _qp, region) = Rig::exposing(zeros(512), Access::READ);
+    rig.takes(0, read(region.remote(), 1), b"");
+    rig.takes(1, read(region.remote(), 512), b"");
+    assert_eq!([rig.next(), rig.next()], ["response-only 0", "response-first 1"]);
+    rig.takes(0, read(region.remote(), 1), b"");
+    rig.sends(["response-only 0"]);
+    rig.takes(1, read(region.remote(), 512), b"");
+    rig.sends(["response-first 1", "response-last 2"]);
+}
+
+#[test]
 fn a_duplicate_read_cannot_try_a_key_that_the_first_did_not_prove() {
     let (mut rig, _qp) = Rig::rc();
     let [known, secret] = [(); 2].map(|()| rig.grant(zeros(8), Access::READ).remote());

@@ -16,23 +16,15 @@ fn total(traffic: &Traffic, count: impl Fn(&Counters) -> u64) -> u64 {
 }
 
 /// Runs `connections` of `requests` each way for every seed.
-///
-/// Eight losses in a row rightly end a connection, so one in fifty may give up, but none may fail
-/// in any other way.
 fn survive(seeds: impl Iterator<Item = u64>, faults: Faults, connections: usize, requests: u64) {
-    let (mut failures, mut exercised) = (Vec::new(), [0; 5]);
+    let mut exercised = [0; 5];
     for seed in seeds {
         let mut traffic = Traffic::new(seed);
         traffic.net.faults = faults;
         (0..connections).for_each(|_| traffic.connect(requests, Recovery::DEFAULT, false));
         traffic.run();
         for connection in &traffic.connections {
-            assert!(
-                matches!(connection.failure, None | Some(Failure::RetryExceeded)),
-                "{:?}",
-                connection.failure
-            );
-            failures.push(connection.failure);
+            assert_eq!(connection.failure, None);
         }
         let counts: [fn(&Counters) -> u64; 5] = [
             |counters| counters.timeouts,
@@ -44,9 +36,6 @@ fn survive(seeds: impl Iterator<Item = u64>, faults: Faults, connections: usize,
         exercised.iter_mut().zip(counts).for_each(|(sum, count)| *sum += total(&traffic, count));
         traffic.finish();
     }
-    let gave_up = failures.iter().flatten().count();
-    println!("{gave_up} of {} connections gave up", failures.len());
-    assert!(gave_up <= failures.len().div_ceil(50));
     assert!(!exercised.contains(&0), "{exercised:?}");
 }
 

@@ -14,8 +14,17 @@ fn one_sender_fills_the_link_in_every_mode() {
 fn rate_control_saves_what_plain_writes_lose_to_a_full_queue() {
     let [plain, controlled] =
         [Mode::Write, Mode::Dcqcn].map(|mode| Scenario::new(mode).run().unwrap());
-    assert!(controlled.goodput > 1.5 * plain.goodput, "{controlled:?} against {plain:?}");
+    assert!(controlled.goodput > plain.goodput.max(0.85), "{controlled:?} against {plain:?}");
     assert!(controlled.drops < plain.drops / 4, "{controlled:?} against {plain:?}");
+}
+
+#[test]
+fn a_lone_sender_keeps_most_of_the_link_at_one_percent_loss() {
+    for mode in [Mode::Write, Mode::Read] {
+        let lossy = Scenario { senders: 1, loss: 0.01, bytes: 32 << 20, ..Scenario::new(mode) };
+        let report = lossy.run().unwrap();
+        assert!(report.goodput >= 0.8, "{mode:?}: {report:?}");
+    }
 }
 
 #[test]

@@ -3,6 +3,7 @@
 
 mod accepting;
 mod allocation;
+mod budget;
 mod churn;
 mod closing;
 mod congestion;
@@ -13,6 +14,7 @@ mod framing;
 mod incast;
 mod listening;
 mod memory;
+mod outages;
 mod pieces;
 mod queues;
 mod requester;
@@ -23,3 +25,4 @@ mod stale;
 mod support;
 mod tid;
 mod unreliable;
+mod window;

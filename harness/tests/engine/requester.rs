@@ -113,7 +113,11 @@ fn a_sequence_nak_resends_from_its_psn_once() {
         rig.sends(["send-only 0", "send-first 1", "send-middle 2", "send-last 3"]);
     rig.takes(2, nak(Nak::Sequence), b"");
     rig.completes([(1, Ok(1))]);
-    assert_eq!(rig.sends(["send-middle 2", "send-last 3"]), [middle, last]);
+    let again = rig.sends(["send-middle 2", "send-last 3"]);
+    // The window has shrunk, so ACKs may be asked for more often.
+    for (again, first) in again.iter().zip([middle, last]) {
+        assert_eq!(again.packet().unwrap().payload, first.packet().unwrap().payload);
+    }
     rig.takes(2, nak(Nak::Sequence), b"");
     rig.sends([]);
     assert_eq!((rig.counters().losses_noticed, rig.counters().retransmits), (1, 2));
@@ -240,27 +244,32 @@ fn a_fence_waits_for_reads_but_not_for_sends() {
 
 #[test]
 fn a_full_window_ends_with_a_request_for_an_ack() {
-    for window in [2, 3, 7, 16, 128] {
-        let (mut rig, qp) = with_window(window);
-        rig.post(&qp, Work::write(zeros(256 * 300), THERE));
-        let sent = rig.sent();
-        assert_eq!((sent.len(), asks_for_ack(sent.last().unwrap())), (window as usize, true));
-        rig.takes(0, ack(), b"");
-        assert!(asks_for_ack(&rig.sends([&format!("write-middle {window}")])[0]));
+    for most in [2, 3, 7, 16, 128] {
+        let (mut rig, qp) = with_window(most);
+        rig.post(&qp, Work::write(zeros(256 * 600), THERE));
+        // It starts at sixteen packets, and doubles with each round trip.
+        let mut psn = 0;
+        for window in [16, 32, 64, 128, 128].map(|window| most.min(window)) {
+            let sent = rig.sent();
+            assert_eq!((sent.len(), asks_for_ack(sent.last().unwrap())), (window as usize, true));
+            psn += window;
+            rig.takes(psn - 1, ack(), b"");
+        }
     }
 }
 
 #[test]
 fn a_long_read_is_asked_for_in_parts_that_no_resend_exceeds() {
-    let (mut rig, qp) = with_window(4);
-    rig.post(&qp, Work::read(zeros(1025), THERE));
-    rig.sends(["read 0 at 1000 len 512", "read 2 at 1512 len 512"]);
+    let (mut rig, qp) = with_window(8);
+    rig.post(&qp, Work::read(zeros(2049), THERE));
+    let parts = ["read 2 at 1512 len 512", "read 4 at 2024 len 512", "read 6 at 2536 len 512"];
+    rig.sends(["read 0 at 1000 len 512", parts[0], parts[1], parts[2]]);
     rig.takes(0, response(First), FULL);
-    rig.sends(["read 4 at 2024 len 1"]);
-    rig.sends_after(
-        timeout(14),
-        ["read 1 at 1256 len 256", "read 2 at 1512 len 512", "read 4 at 2024 len 1"],
-    );
+    rig.sends([]);
+    rig.sends_after(timeout(14), ["read 1 at 1256 len 256"]);
+    // The window halves, but the parts keep their bounds until all have been answered.
+    rig.takes(1, response(Last), FULL);
+    rig.sends([parts[0], parts[1]]);
 }
 
 #[test]
@@ -269,7 +278,7 @@ fn timeouts_back_off_to_four_times_and_seven_retries_are_seven() {
     post_sends(&mut rig, &qp, [1, 2]);
     rig.sent();
     for code in [14, 15, 16, 16, 16, 16, 16] {
-        rig.sends_after(timeout(code), ["send-only 0", "send-only 1"]);
+        rig.sends_after(timeout(code), ["send-only 0"]);
     }
     rig.completes([]);
     rig.sends_after(timeout(16), []);
@@ -282,9 +291,10 @@ fn progress_restarts_the_timer_and_reloads_the_retries() {
     let (mut rig, qp) = recovering(|recovery| recovery.retries = 1);
     post_sends(&mut rig, &qp, [1, 2]);
     rig.sent();
-    rig.sends_after(timeout(14), ["send-only 0", "send-only 1"]);
+    rig.sends_after(timeout(14), ["send-only 0"]);
     rig.net.run_for(timeout(13));
     rig.takes(0, ack(), b"");
+    rig.sends(["send-only 1"]);
     rig.sends_after(timeout(14), ["send-only 1"]);
 }
 
@@ -298,7 +308,17 @@ fn neither_new_work_nor_a_repeated_ack_puts_the_timeout_off() {
     rig.takes(0, ack(), b"");
     post_sends(&mut rig, &qp, [3]);
     rig.sends(["send-only 2"]);
-    rig.sends_after(timeout(13), ["send-only 1", "send-only 2"]);
+    rig.sends_after(timeout(13), ["send-only 1"]);
+}
+
+#[test]
+fn a_timeout_that_was_only_a_lost_ack_costs_one_packet_and_no_window() {
+    let (mut rig, qp) = with_window(16);
+    rig.post(&qp, Work::write(zeros(256 * 64), THERE));
+    rig.sent();
+    rig.sends_after(timeout(14), ["write-first 0"]);
+    rig.takes(15, ack(), b"");
+    assert_eq!((rig.sent().len(), rig.counters().retransmits), (16, 1));
 }
 
 #[test]
@@ -306,18 +326,13 @@ fn the_timer_runs_only_while_an_ack_has_been_asked_for() {
     let (mut rig, qp) = Rig::rc();
     // Each packet takes longer than the timeout, as it may when many queue pairs share a link.
     rig.net.link.bits_per_second = 20_000;
-    rig.post(&qp, Work::write(zeros(256 * 6), THERE));
-    assert_eq!(
-        [rig.next(), rig.next(), rig.next()],
-        ["write-first 0", "write-middle 1", "write-middle 2"]
-    );
-    rig.takes(2, ack(), b"");
-    assert_eq!(
-        [rig.next(), rig.next(), rig.next()],
-        ["write-middle 3", "write-middle 4", "write-last 5"]
-    );
+    rig.post(&qp, Work::write(zeros(256 * 4), THERE));
+    // A window of sixteen has AckReq on every second packet.
+    assert_eq!([rig.next(), rig.next()], ["write-first 0", "write-middle 1"]);
+    rig.takes(1, ack(), b"");
+    assert_eq!([rig.next(), rig.next()], ["write-middle 2", "write-last 3"]);
     assert_eq!(rig.counters().timeouts, 0);
-    assert_eq!(rig.next(), "write-middle 3");
+    assert_eq!(rig.next(), "write-middle 2");
 }
 
 #[test]

@@ -115,7 +115,7 @@ impl Verbs {
             // The peer's own delay is not known yet, so this device's stands in for it.
             let delay = TimeoutCode::new(self.port.device.local_ca_ack_delay).duration();
             let timeout = dial.packet_lifetime.saturating_mul(2).saturating_add(delay);
-            id.set_ack_timeout(TimeoutCode::at_least(timeout).get())?;
+            id.set_ack_timeout(TimeoutCode::at_least(timeout).for_device(dial.adapts()).get())?;
         }
         id.resolve_address(peer, patience(dial)).map(|()| id)
     }

@@ -228,7 +228,8 @@ impl<'a> Edit<'a> {
     }
 
     fn recovery(&mut self, recovery: Recovery) {
-        self.with(Mask::IBV_QP_TIMEOUT).timeout = recovery.timeout_code().get();
+        self.with(Mask::IBV_QP_TIMEOUT).timeout =
+            recovery.timeout_code().for_device(recovery.adapts()).get();
         self.with(Mask::IBV_QP_RETRY_CNT).retry_cnt = recovery.retries;
         self.with(Mask::IBV_QP_RNR_RETRY).rnr_retry = recovery.rnr_retries.code();
     }

@@ -166,6 +166,10 @@ impl RnrRetries {
 }
 
 /// When a requester resends, and when it gives up.
+///
+/// While the timeout and the retries are both those of [`DEFAULT`](Self::DEFAULT), the software engine
+/// adapts: its waits follow the measured round trip, and it gives up after 20 to 25 s of silence. A
+/// verbs device, which cannot, then waits 1.07 s. Any other pair is followed to the letter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
@@ -181,9 +185,11 @@ pub struct Recovery {
 }
 
 impl Recovery {
+    pub(crate) const DEFAULT_TIMEOUT: TimeoutCode = TimeoutCode::new(14);
+
     /// 67 ms, six retries, and unlimited RNR retries.
     pub const DEFAULT: Self = Self {
-        ack_timeout: Some(TimeoutCode::new(14).duration()),
+        ack_timeout: Some(Self::DEFAULT_TIMEOUT.duration()),
         retries: 6,
         rnr_retries: RnrRetries::Unlimited,
     };
@@ -197,6 +203,12 @@ impl Recovery {
             retries,
             rnr_retries: RnrRetries::from_code(rnr_retries),
         }
+    }
+
+    /// Whether the application has chosen neither the timeout nor the retries.
+    #[doc(hidden)]
+    pub fn adapts(&self) -> bool {
+        (self.ack_timeout, self.retries) == (Self::DEFAULT.ack_timeout, Self::DEFAULT.retries)
     }
 
     /// The code that stands for the ACK timeout.

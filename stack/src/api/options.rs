@@ -70,6 +70,9 @@ pub struct Dial<'a> {
     pub mtu: Option<Mtu>,
     /// The longest that a packet takes one way. The ACK timeout is twice this, plus the time that
     /// the other side says it needs to acknowledge.
+    ///
+    /// While this and `retries` are both the defaults, the timeout [adapts](crate::Recovery) to the
+    /// path, and the peer is asked for one of 1.07 s.
     pub packet_lifetime: Duration,
     /// How often both sides resend data without progress, at most 7. Linux's rxe takes 7 for endless.
     pub retries: u8,
@@ -101,6 +104,13 @@ impl<'a> Dial<'a> {
     #[doc(hidden)]
     pub const fn without_private_data(&self) -> Dial<'static> {
         Dial { offer: Offer { private_data: &[], ..self.offer }, ..*self }
+    }
+
+    /// Whether the application has chosen neither the packet lifetime nor the retries.
+    #[doc(hidden)]
+    pub fn adapts(&self) -> bool {
+        let default = Dial::DEFAULT;
+        (self.packet_lifetime, self.retries) == (default.packet_lifetime, default.retries)
     }
 
     pub(super) fn check(&self) -> Result<(), Error> {

@@ -19,22 +19,28 @@ pub struct Config {
     pub ipv6: Option<Ipv6Addr>,
     /// The largest path MTU that the link carries: see [`Mtu::for_link`].
     pub mtu: Mtu,
-    /// How much one queue pair may have unacknowledged, in bytes, counting every packet as full.
+    /// The most that an RC queue pair may have unacknowledged, in bytes, counting every packet as full.
+    /// All of them together may have a quarter more.
     ///
-    /// Long READs are asked for in parts that keep within it too. It should cover the round trip at
-    /// the link's speed, and fit the receive buffers at both ends.
+    /// Each finds out from its losses how much of this its path takes. It should cover the round
+    /// trip at the link's speed. If it also fits the receive buffers, nothing need be lost to learn.
     pub window: u32,
     /// The same limit in packets, for buffers in which a small packet costs as much as a larger one.
     pub window_packets: u16,
     /// The longest that this side takes to acknowledge a packet, which is the longest that it goes
     /// without running the link. Peers add it to their ACK timeouts.
     pub ack_delay: Duration,
+    /// An idle RC queue pair probes a peer that has been silent for between one and two of these
+    /// periods. After some 20 s of probes with no answer, it fails with
+    /// [`RetryExceeded`](crate::Failure::RetryExceeded). With `None` nothing is probed.
+    pub keepalive: Option<Duration>,
     /// Computes the ICRC. A SIMD routine or a CRC unit goes here.
     pub crc32: Crc32,
 }
 
 impl Config {
-    /// An engine with one address, a window of 128 KiB, an ACK delay of 32 ms and the portable CRC.
+    /// An engine with one address, a window of 128 KiB, an ACK delay of 32 ms, a keepalive of 15 s and
+    /// the portable CRC.
     pub const fn new(address: IpAddr, mtu: Mtu) -> Self {
         let (ipv4, ipv6) = match address {
             IpAddr::V4(address) => (Some(address), None),
@@ -47,6 +53,7 @@ impl Config {
             window: 128 << 10,
             window_packets: u16::MAX,
             ack_delay: Duration::from_millis(32),
+            keepalive: Some(Duration::from_secs(15)),
             crc32: portable_crc32,
         }
     }

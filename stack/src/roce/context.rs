@@ -1,6 +1,7 @@
 //! What a transport is given for one packet or one timeout.
 
 use super::Counters;
+use super::budget::Budget;
 use super::replies::Reply;
 use crate::device::{Phase, Queues};
 use crate::storage::Storage;
@@ -36,6 +37,7 @@ pub(super) struct Context<'a, S: Storage> {
     pub(super) pace: Pace,
     pub(super) queues: Queues<'a, S>,
     pub(super) replies: &'a mut [Reply],
+    pub(super) budget: &'a mut Budget<S>,
     pub(super) counters: &'a mut Counters,
 }
 

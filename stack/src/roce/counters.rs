@@ -64,6 +64,8 @@ pub struct Counters {
     pub losses_noticed: u64,
     /// Waits for a peer that had no receive posted.
     pub rnr_waits: u64,
+    /// Probes of idle peers.
+    pub probes: u64,
     /// Congestion notifications sent.
     #[cfg(feature = "congestion")]
     pub notifications_sent: u64,

@@ -2,6 +2,7 @@
 
 use rand_core::Rng;
 
+use super::budget::Budget;
 use super::cm::Cm;
 use super::receive::Verified;
 use super::task::Task;
@@ -41,6 +42,7 @@ impl<S: Storage, R: Rng> Engine<S, R> {
             counters: Counters::default(),
             device,
             schedule: Schedule::new(tables.schedule),
+            budget: Budget::new(tables.waiters),
             replies: tables.replies,
             congestion: Default::default(),
             tid: Default::default(),

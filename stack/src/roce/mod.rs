@@ -37,6 +37,7 @@
 //! ```
 
 mod backend;
+mod budget;
 mod cm;
 mod config;
 #[cfg(feature = "congestion")]

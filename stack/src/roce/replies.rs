@@ -105,6 +105,16 @@ impl Ring {
         self.row(age, rows)
     }
 
+    /// Stops answering the READs after `psn`. A requester that has gone back to it asks for them again,
+    /// and would take what is left of the first answers for a new gap.
+    pub(super) fn abandon_reads_after(&self, psn: Psn, rows: &mut [Reply]) {
+        for age in 0..self.due_within {
+            if let Some(reply @ Reply { answer: Answer::Read(_), .. }) = self.row(age, rows) {
+                reply.is_due &= !psn.is_behind(reply.first);
+            }
+        }
+    }
+
     #[inline]
     pub(super) const fn may_be_due(&self) -> bool {
         self.due_within != 0

@@ -1,5 +1,6 @@
 //! The memory that an engine works in.
 
+use super::budget::Waiter;
 use super::cm::{Connection, DirectoryRow, Handshake, Listener};
 use super::config::MAX_DEPTH;
 use super::qp::Qp;
@@ -18,6 +19,7 @@ pub struct Tables<S: Storage> {
     pub(super) device: device::Tables<S, Qp>,
     pub(super) replies: S::Table<Reply>,
     pub(super) schedule: S::Table<ScheduleRow>,
+    pub(super) waiters: S::Table<Waiter>,
     pub(super) connections: S::Table<Slot<Connection>>,
     pub(super) directory: S::Table<DirectoryRow>,
     pub(super) handshakes: S::Table<Slot<Handshake>>,
@@ -36,6 +38,7 @@ impl<S: Allocate> Tables<S> {
             device: device::Tables::allocate(capacity)?,
             replies: allocate::<S, _>(queue_pairs.saturating_mul(responder_resources)),
             schedule: allocate::<S, _>(queue_pairs.saturating_mul(2)),
+            waiters: allocate::<S, _>(queue_pairs),
             connections: allocate::<S, _>(queue_pairs),
             directory: allocate::<S, _>(queue_pairs),
             handshakes: allocate::<S, _>(handshakes),
@@ -59,6 +62,7 @@ pub struct FixedTables<
     device: device::Fixed<M, Qp, QUEUE_PAIRS, REQUESTS, REGIONS, QUEUES>,
     replies: [[Reply; RESPONDER_RESOURCES]; QUEUE_PAIRS],
     schedule: [[ScheduleRow; 2]; QUEUE_PAIRS],
+    waiters: [Waiter; QUEUE_PAIRS],
     connections: [Slot<Connection>; QUEUE_PAIRS],
     directory: [DirectoryRow; QUEUE_PAIRS],
     handshakes: [Slot<Handshake>; HANDSHAKES],
@@ -93,6 +97,7 @@ impl<
             device: device::Fixed::new(),
             replies: [const { rows() }; QUEUE_PAIRS],
             schedule: [const { rows() }; QUEUE_PAIRS],
+            waiters: rows(),
             connections: rows(),
             directory: rows(),
             handshakes: rows(),
@@ -106,6 +111,7 @@ impl<
             device: self.device.lend(),
             replies: lend(self.replies.as_flattened_mut()),
             schedule: lend(self.schedule.as_flattened_mut()),
+            waiters: lend(&mut self.waiters),
             connections: lend(&mut self.connections),
             directory: lend(&mut self.directory),
             handshakes: lend(&mut self.handshakes),

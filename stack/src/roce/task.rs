@@ -26,11 +26,20 @@ impl Task {
         }
     }
 
-    /// Ends its wait for a neighbour, if it is in one: its row may have gone to another peer.
+    /// Whether it waits for a neighbour.
     #[cfg_attr(not(feature = "ethernet"), expect(unused_variables, reason = "nothing is parked"))]
-    pub(super) fn unpark<S: Storage>(self, schedule: &mut Schedule<S>) {
+    pub(super) fn is_parked<S: Storage>(self, schedule: &Schedule<S>) -> bool {
         #[cfg(feature = "ethernet")]
-        if self.row().is_some_and(|row| schedule.is_parked(row)) {
+        if let Some(row) = self.row() {
+            return schedule.is_parked(row);
+        }
+        false
+    }
+
+    /// Ends that wait, if it is in one: its row may have gone to another peer.
+    pub(super) fn unpark<S: Storage>(self, schedule: &mut Schedule<S>) {
+        if self.is_parked(schedule) {
+            #[cfg(feature = "ethernet")]
             schedule.resume();
         }
     }

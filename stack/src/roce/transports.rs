@@ -1,15 +1,17 @@
 //! All the queue pairs of an engine, and the schedule that says whose turn it is.
 
+use super::budget::Budget;
 use super::context::{Context, Pace};
 use super::extension::{Extension, OpenQp, Sent};
 use super::qp::Qp;
+use super::rc::Rc;
 use super::receive::Verified;
 use super::replies::Reply;
 use super::task::Task;
 use super::transmit::{Route, TxBuffer};
 use super::{Config, Counters, DropReason};
 use crate::backend::{Handle, Job, Op, Transition};
-use crate::device::{Device, Queues};
+use crate::device::Device;
 use crate::invariant::Expected;
 use crate::storage::Storage;
 use crate::table::{Ix, Schedule};
@@ -34,6 +36,7 @@ pub(super) struct Transports<S: Storage> {
     pub(super) counters: Counters,
     pub(super) device: Device<S, Qp>,
     pub(super) schedule: Schedule<S>,
+    pub(super) budget: Budget<S>,
     /// Each queue pair has `max_resources` rows of these.
     pub(super) replies: S::Table<Reply>,
     pub(super) max_resources: u8,
@@ -43,20 +46,24 @@ pub(super) struct Transports<S: Storage> {
     pub(super) tid: Tid<S>,
 }
 
-/// Wakes the queue pair if it has work, and arms its timer.
-#[inline(always)]
-fn plan<S: Storage>(qp: &Qp, queues: &Queues<'_, S>, schedule: &mut Schedule<S>) {
-    let task = Task::Qp(queues.ix());
-    if qp.has_work(queues) {
-        task.wake(schedule);
+/// Follows all that a queue pair does: settles its share of the budget, and arms its timer.
+#[inline]
+fn settle<S: Storage>(OpenQp { qp, cx, schedule }: &mut OpenQp<'_, S>) {
+    let Some(Rc { requester, .. }) = qp.rc_mut() else { return };
+    let has_failed = cx.queues.state.has_failed();
+    requester.settle(has_failed, cx.budget, schedule);
+    if !has_failed {
+        Task::Qp(cx.queues.ix()).arm(requester.take_new_deadline(), schedule);
     }
-    task.arm(qp.deadline(queues), schedule);
 }
 
-/// One copy of that for the rare callers, which saves flash.
-#[inline(never)]
-fn plan_rarely<S: Storage>(qp: &Qp, queues: &Queues<'_, S>, schedule: &mut Schedule<S>) {
-    plan(qp, queues, schedule);
+/// The same outside its turn, when it must also be woken if it has work.
+#[inline]
+fn plan<S: Storage>(open: &mut OpenQp<'_, S>) {
+    settle(open);
+    if open.qp.has_work(&open.cx.queues) {
+        Task::Qp(open.cx.queues.ix()).wake(open.schedule);
+    }
 }
 
 impl<S: Storage> Transports<S> {
@@ -77,6 +84,7 @@ impl<S: Storage> Transports<S> {
             pace: Pace::Free,
             queues,
             replies,
+            budget: &mut self.budget,
             counters: &mut self.counters,
         };
         Some((OpenQp { qp, cx, schedule: &mut self.schedule }, &mut self.congestion, &mut self.tid))
@@ -86,8 +94,20 @@ impl<S: Storage> Transports<S> {
         let (mut queues, qp) = self.device.qp(ix).ok_or(Error::Unknown)?;
         qp.transition(to, &mut queues, &self.config, self.max_resources)?;
         Task::Qp(ix).unpark(&mut self.schedule);
-        plan_rarely(qp, &queues, &mut self.schedule);
+        if qp.has_work(&queues) {
+            Task::Qp(ix).wake(&mut self.schedule);
+        }
         Ok(())
+    }
+
+    /// Tells RC queue pair `ix`, which the CM has just connected, that its peer is there, and whether
+    /// its timeout and retries are only the defaults.
+    pub(super) fn note_connected(&mut self, ix: Ix, adapts: bool) {
+        if let Some(rc) = self.device.qp(ix).and_then(|(_, qp)| qp.rc_mut()) {
+            rc.requester.timeout.adapts = adapts;
+            rc.requester.note_heard();
+            Task::Qp(ix).arm(rc.requester.take_new_deadline(), &mut self.schedule);
+        }
     }
 
     #[inline]
@@ -138,39 +158,47 @@ impl<S: Storage> Transports<S> {
     ) -> Result<(), DropReason> {
         let (mut open, congestion, tid) = self.addressee(now, packet)?;
         *awaiting = open.cx.queues.state.connection.filter(|_| open.qp.is_awaited);
+        if let Some(rc) = open.qp.rc_mut() {
+            rc.requester.note_heard();
+        }
         let result = congestion.receive(&mut open, packet, |open| {
             tid.receive(open, packet, |open| open.qp.receive(packet, &mut open.cx))
         });
-        plan(open.qp, &open.cx.queues, open.schedule);
+        plan(&mut open);
         result
     }
 
     /// Acts as if `packet` were known to be lost.
     #[cold]
     pub(super) fn note_loss(&mut self, now: Instant, packet: &Verified<'_>) {
-        let Ok((OpenQp { qp, mut cx, schedule }, ..)) = self.addressee(now, packet) else { return };
+        let Ok((mut open, ..)) = self.addressee(now, packet) else { return };
         let header = &packet.header;
-        match qp.rc_mut().filter(|_| header.service == Service::Rc) {
-            Some(rc) if header.operation.is_response() => rc.requester.note_loss(&mut cx),
+        match open.qp.rc_mut().filter(|_| header.service == Service::Rc) {
+            Some(rc) if header.operation.is_response() => rc.requester.note_loss(&mut open.cx),
             Some(rc) => rc.responder.note_loss(header.psn),
             None => {}
         }
-        plan(qp, &cx.queues, schedule);
+        plan(&mut open);
     }
 
     #[cold]
     pub(super) fn check_timer(&mut self, now: Instant, ix: Ix) {
+        let keepalive = self.config.keepalive;
         // A timer is never withdrawn, so it can outlive its queue pair.
         let Some((mut open, congestion, tid)) = self.open(ix, now) else { return };
-        open.qp.check_timer(&mut open.cx);
+        if let Some(rc) = open.qp.rc_mut().filter(|_| !open.cx.queues.state.has_failed()) {
+            rc.requester.check_timer(keepalive, &mut open.cx);
+        }
         congestion.check_timer(&mut open);
-        plan_rarely(open.qp, &open.cx.queues, open.schedule);
         tid.check_timer(&mut open);
+        plan(&mut open);
     }
 
     /// Frees what queue pair `ix` shares with others, now that it has been failed or is to be discarded.
-    #[inline]
     pub(super) fn release_extensions(&mut self, ix: Ix) {
+        if let Some(rc) = self.device.qp(ix).and_then(|(_, qp)| qp.rc_mut()) {
+            rc.requester.settle(true, &mut self.budget, &mut self.schedule);
+        }
         self.tid.release(ix, &mut self.device, &mut self.schedule);
     }
 
@@ -204,22 +232,23 @@ impl<S: Storage> Transports<S> {
         // A turn is never withdrawn, so it can outlive its queue pair.
         let Some((mut open, congestion, tid)) = self.open(ix, now) else {
             self.schedule.rest();
+            self.budget.end_turn(ix, &mut self.schedule);
             return None;
         };
-        let armed = open.qp.deadline(&open.cx.queues);
         let sent = congestion.transmit(&mut open, tx, |open, tx| {
             tid.transmit(open, tx, |open, tx| {
                 open.qp.transmit(&mut open.cx, tx).map(|route| Sent { route, ends_turn: true })
             })
         });
-        let OpenQp { qp, cx, schedule } = open;
+        let OpenQp { qp, cx, schedule } = &mut open;
         match sent.as_ref().filter(|_| qp.has_work(&cx.queues) || tid.has_work(qp)) {
             Some(sent) if sent.ends_turn => schedule.rotate(),
             Some(_) => {}
             None => schedule.rest(),
         }
-        Task::Qp(ix).arm(qp.deadline(&cx.queues).filter(|_| armed.is_none()), schedule);
-        tid.after_turn(schedule);
+        settle(&mut open);
+        open.cx.budget.end_turn(ix, open.schedule);
+        tid.after_turn(open.schedule);
         sent.map(|sent| sent.route)
     }
 }

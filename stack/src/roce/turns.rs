@@ -8,6 +8,7 @@ use rand_core::Rng;
 use super::Engine;
 use super::task::Task;
 use super::transmit::{Addressed, TxBuffer};
+use super::transports::Transports;
 use crate::Instant;
 use crate::backend::Op;
 use crate::counting::bump;
@@ -74,7 +75,12 @@ impl<S: Storage, R: Rng> Engine<S, R> {
 
     /// Puts that turn off until [`resume`](Self::resume).
     pub(crate) fn park(&mut self) {
-        self.transports.schedule.park();
+        let Transports { schedule, budget, .. } = &mut self.transports;
+        let task = schedule.current().and_then(Task::from_row);
+        schedule.park();
+        if let Some(Task::Qp(ix)) = task {
+            budget.end_turn(ix, schedule);
+        }
     }
 
     #[inline]

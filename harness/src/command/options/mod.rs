@@ -24,6 +24,9 @@ pub(crate) struct Options {
     /// What carries the packets of the roce backend: udp, tap:NAME or packet:IFACE
     #[arg(long, global = true, default_value = "udp")]
     pub(crate) link: LinkName,
+    /// The size to ask for of the udp link's socket buffers
+    #[arg(long, global = true, value_name = "BYTES", value_parser = clap::value_parser!(u32).range(1..=1 << 30))]
+    pub(crate) socket_buffer: Option<u32>,
     /// Slow down when the network reports congestion, from this link speed in Mb/s
     #[arg(long, global = true, value_name = "MBIT", value_parser = clap::value_parser!(u32).range(1..=4_000_000))]
     pub(crate) dcqcn: Option<u32>,
@@ -82,6 +85,10 @@ impl Options {
         };
         let is_udp = self.link == LinkName::Udp;
         needs(!is_udp, BackendName::Roce, "--link is for the roce backend alone")?;
+        ensure!(
+            self.socket_buffer.is_none() || (is_udp && self.backend == BackendName::Roce),
+            Usage("--socket-buffer is for the udp link alone".into())
+        );
         needs(self.dcqcn.is_some(), BackendName::Roce, "--dcqcn is for the roce backend alone")?;
         needs(self.tid, BackendName::Roce, "--tid is for the roce backend alone")?;
         needs(

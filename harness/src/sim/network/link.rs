@@ -43,6 +43,13 @@ pub enum Bottleneck {
         /// How long the processor takes over each frame.
         per_frame: Duration,
     },
+    /// The same, for a processor that empties the ring at intervals.
+    PolledRing {
+        /// How many descriptors there are.
+        frames: usize,
+        /// The time between two polls.
+        interval: Duration,
+    },
     /// A switch's egress port. The chance that it marks a packet's ECN field rises from none with the
     /// queue an eighth full, to certainty with it three quarters full.
     Port {
@@ -80,6 +87,11 @@ impl Queue {
         let (backlog, len) = (self.backlog(now), frame.wire_len());
         let service = match self.bottleneck {
             Bottleneck::Ring { frames, per_frame } if self.frames.len() < frames => per_frame,
+            Bottleneck::PolledRing { frames, interval } if self.frames.len() < frames => {
+                let poll = LinkModel { polling_interval: interval, ..LinkModel::DEFAULT };
+                let next = poll.noticed(now + Duration::from_nanos(1));
+                if self.frames.is_empty() { next.since(now) } else { Duration::ZERO }
+            }
             Bottleneck::Port { bytes, bits_per_second } if backlog + len <= bytes => {
                 frame.time_to_send(bits_per_second)
             }

@@ -68,6 +68,9 @@ pub struct Network<B: Buffer = Buf> {
     pub link: LinkModel,
     /// The virtual time that one wait may take; ten minutes at first.
     pub time_limit: Duration,
+    /// Whether the hosts that are added from now on probe idle peers, as their [`Config`] says. At
+    /// first they do not, as a network with a connection in it would then never fall idle.
+    pub keeps_alive: bool,
     now: Instant,
     rng: SimRng,
     /// The draws to plant in the generators of engines that are yet to start.
@@ -98,6 +101,7 @@ impl<B: Buffer> Network<B> {
             faults: Faults::NONE,
             link: LinkModel::DEFAULT,
             time_limit: Duration::from_secs(600),
+            keeps_alive: false,
             now: Instant::ZERO,
             wires: Wires::new(SimRng::from_rng(&mut rng)),
             rng,
@@ -119,6 +123,7 @@ impl<B: Buffer> Network<B> {
     /// Adds a host, unless its tables cannot be that large. It gets the fastest CRC at hand.
     pub fn add_with(&mut self, mut config: Config, capacity: Capacity) -> Result<HostId, Error> {
         config.crc32 = crc32;
+        config.keepalive = config.keepalive.filter(|_| self.keeps_alive);
         let (id, host) = (HostId(self.hosts.len()), Host::new(self.boot(config, &capacity)?));
         self.hosts.push(Attachment {
             host,

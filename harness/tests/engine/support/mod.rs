@@ -1,6 +1,7 @@
 //! What the topics share.
 
 pub(crate) mod cm;
+pub(crate) mod fleet;
 pub(crate) mod mutate;
 pub(crate) mod rig;
 pub(crate) mod script;

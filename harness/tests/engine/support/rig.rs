@@ -28,7 +28,12 @@ pub(crate) const WIRING: Wiring = Wiring {
     send_psn: OUR_START,
     receive_psn: PEER_START,
     depth: 4,
-    recovery: Recovery::DEFAULT,
+    // Not the default, so that it is followed to the letter. It rounds up to the same 67 ms.
+    recovery: {
+        let mut recovery = Recovery::DEFAULT;
+        recovery.ack_timeout = Some(Duration::from_millis(60));
+        recovery
+    },
 };
 
 /// What a timeout code stands for.

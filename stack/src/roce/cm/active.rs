@@ -41,10 +41,11 @@ impl<S: Storage> Cm<S> {
         let (allowed, receive_psn) = (ReadDepths::most(service), Psn::new(rng.next_u32()));
         let mut local =
             LocalParameters::new(&dial.offer, allowed, transports.max_resources, receive_psn);
-        let mut shared = ReqParameters { mtu, retries: dial.retries };
+        let mut shared = ReqParameters { mtu, retries: dial.retries, adapts: dial.adapts() };
         if service != Service::Rc {
             local.peer_rnr_retries = 0;
             shared.retries = 0;
+            shared.adapts = false;
         }
         let ix = self.dial(service, to, dial, Some((qp, local, shared)), transports, rng)?;
         transports.device.attach(qp, ix);

@@ -105,6 +105,8 @@ impl Connection {
             initiator_depth: local.depths.initiator.into(),
             recovery: self.recovery(shared, given),
         };
-        transports.transition(qp, Transition::Rts(requester.into()))
+        transports.transition(qp, Transition::Rts(requester.into()))?;
+        transports.note_connected(qp, shared.adapts);
+        Ok(())
     }
 }

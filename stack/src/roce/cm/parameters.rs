@@ -19,6 +19,8 @@ pub(super) struct RemoteEnd {
 pub(super) struct ReqParameters {
     pub(super) mtu: Mtu,
     pub(super) retries: u8,
+    /// The ACK timeout and the retries are a stack's defaults, not an application's choice.
+    pub(super) adapts: bool,
 }
 
 /// How many READs and atomics may be in flight, as this side sees it. On UC, none.
@@ -95,4 +97,10 @@ pub(super) fn ack_timeout(packet_lifetime: TimeoutCode, ack_delay: TimeoutCode) 
     TimeoutCode::at_least_nanos(
         packet_lifetime.nanos().saturating_mul(2).saturating_add(ack_delay.nanos()),
     )
+}
+
+/// Whether a REQ's ACK timeout and retries are only what its sender's stack asks by default: ours, or
+/// Linux's 0.54 s or 2.1 s (by `CMA_IBOE_PACKET_LIFETIME`, once 18 and now 16) with most programs'.
+pub(super) const fn is_default_recovery(ack_timeout: u8, retries: u8) -> bool {
+    matches!((ack_timeout, retries), (17 | 18, 6) | (17 | 19, 7))
 }

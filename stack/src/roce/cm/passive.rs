@@ -4,7 +4,9 @@ use core::net::SocketAddr;
 
 use super::connection::Connection;
 use super::directory::Key;
-use super::parameters::{LocalParameters, PeerParameters, ReadDepths, RemoteEnd, ReqParameters};
+use super::parameters::{
+    LocalParameters, PeerParameters, ReadDepths, RemoteEnd, ReqParameters, is_default_recovery,
+};
 use super::private_data::{ACCEPT_DATA, ANSWER_DATA, REJECT_DATA};
 use super::send::Origin;
 use super::state::{Holder, ReqReceived, RequestKind, Stage, State};
@@ -19,7 +21,7 @@ use crate::storage::Storage;
 use crate::table::{Ix, List};
 use crate::wire::cm::{IpHeader, RejectReason, Req, ServiceId};
 use crate::wire::roce::{Bth, Gid, TimeoutCode};
-use crate::{CloseReason, Error, Limit, Marking, Mtu, Offer, Psn, Terms};
+use crate::{CloseReason, Error, Limit, Marking, Mtu, Offer, Psn, Recovery, Terms};
 
 #[cfg_attr(feature = "inspect", derive(Hash))]
 pub(in crate::roce) struct Listener {
@@ -196,9 +198,14 @@ impl<S: Storage> Cm<S> {
             .ok_or(RejectReason::INVALID_MTU)?;
         self.challenge((source, request.remote.qpn), transports)?;
 
-        let most = ReadDepths::most(request.service);
+        let (most, retries) = (ReadDepths::most(request.service), req.local.retries());
+        let adapts = is_default_recovery(path.ack_timeout.get(), retries);
+        let mut timing = Timing::of(req);
+        if adapts {
+            timing.round_trip = Recovery::DEFAULT_TIMEOUT;
+        }
         let kind = RequestKind::Connection {
-            shared: ReqParameters { mtu, retries: req.local.retries() },
+            shared: ReqParameters { mtu, retries, adapts },
             given: PeerParameters {
                 send_psn: Psn::new(req.psn.get()),
                 rnr_retries: req.mtu.rnr_retries(),
@@ -208,7 +215,7 @@ impl<S: Storage> Cm<S> {
                 responder: req.initiator_depth.min(most.responder),
             },
         };
-        self.admit(request, (kind, Timing::of(req)), &transports.config, random)
+        self.admit(request, (kind, timing), &transports.config, random)
     }
 
     /// The oldest request at a listener that does not wait for a stale connection to end.

@@ -298,7 +298,7 @@ impl<S: Storage> Writer<'_, S> {
         path.traffic_class = connection.marking.without_ecn();
         path.hop_limit = connection.marking.hop_limit;
         path.service_level.set(connection.marking.service_level);
-        path.ack_timeout.set(connection.round_trip.get());
+        path.ack_timeout.set(connection.round_trip.for_device(state.shared.adapts).get());
         Some(Written)
     }
 

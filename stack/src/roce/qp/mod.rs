@@ -15,7 +15,7 @@ use crate::backend::{Op, Service};
 use crate::device::{Phase, Queues};
 use crate::storage::Storage;
 use crate::wire::roce;
-use crate::{Depths, Error, Instant, Marking, Mtu, Qpn, Terms};
+use crate::{Depths, Error, Marking, Mtu, Qpn, Terms};
 
 #[cfg_attr(feature = "inspect", derive(Hash))]
 enum Transport {
@@ -173,7 +173,7 @@ impl Qp {
     /// Whether [`transmit`](Self::transmit) may have something to do.
     #[inline]
     pub(super) fn has_work<S: Storage>(&self, queues: &Queues<'_, S>) -> bool {
-        self.rc().is_some_and(|rc| rc.responder.has_work())
+        self.rc().is_some_and(|rc| rc.responder.has_work() || rc.requester.owes_probe())
             || queues.has_unsent()
             || queues.state.phase == Phase::Draining
     }
@@ -188,17 +188,6 @@ impl Qp {
         #[cfg(feature = "tid")]
         let has_work = has_work || self.tid_peer.is_some();
         has_work
-    }
-
-    #[inline]
-    pub(super) fn deadline<S: Storage>(&self, queues: &Queues<'_, S>) -> Option<Instant> {
-        self.rc().and_then(|rc| rc.requester.deadline()).filter(|_| !queues.state.has_failed())
-    }
-
-    pub(super) fn check_timer<S: Storage>(&mut self, cx: &mut Context<'_, S>) {
-        if let Some(rc) = self.rc_mut().filter(|_| !cx.queues.state.has_failed()) {
-            rc.requester.check_timer(cx);
-        }
     }
 
     /// Checks that a packet with this queue pair's number is one for it to take.

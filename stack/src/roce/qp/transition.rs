@@ -99,8 +99,9 @@ impl Qp {
                 RtsAttributes::Rc(crate::Requester { send_psn, initiator_depth, recovery }),
             ) => {
                 let depth = check_depth(Limit::InitiatorDepth, initiator_depth, MAX_DEPTH)?;
-                rc.requester =
-                    Requester::new(send_psn, depth, &recovery, config.window_at(self.mtu));
+                let (window, keeps_alive) =
+                    (config.window_at(self.mtu), config.keepalive.is_some());
+                rc.requester = Requester::new(send_psn, depth, &recovery, window, keeps_alive);
             }
             #[cfg(feature = "unreliable")]
             (

@@ -24,7 +24,7 @@ impl Rc {
     /// Its placeholders go unused until the transitions replace them.
     pub(super) fn new() -> Self {
         Self {
-            requester: Requester::new(Psn::new(0), 0, &Recovery::DEFAULT, 0),
+            requester: Requester::new(Psn::new(0), 0, &Recovery::DEFAULT, 0, false),
             responder: Responder::new(Psn::new(0), 0, RnrCode::new(0)),
             requester_is_next: true,
         }

@@ -46,7 +46,7 @@ impl<S: Storage> TidState<S> {
     /// The row of RC queue pair `ix`, which is given one if it has none and there is room.
     fn enrol(&mut self, qp: &mut Qp, ix: Ix) -> Option<&mut Peer> {
         if qp.tid_peer.is_none() {
-            let (timeout, _) = qp.rc()?.requester.timeout_and_retries();
+            let timeout = qp.rc()?.requester.timeout.code;
             let offer = negotiation::offer(&self.allocator.settings, qp.mtu, timeout);
             let peer = Peer::new(self.peers.vacancy().ok()?, ix, offer)?;
             qp.tid_peer = self.peers.insert(peer).ok();

@@ -30,7 +30,7 @@ impl Timer {
     /// It never waits longer than `limit`: a reader holds grants that others need, and a writer
     /// must ask again before it is reaped.
     pub(super) fn new(plain: &Requester, limit: TimeoutCode) -> Self {
-        let (timeout, retries) = plain.timeout_and_retries();
+        let (timeout, retries) = (plain.timeout.code, plain.timeout.retries);
         Self { state: State::Off, timeout: at_most(timeout, limit), retries, spent: 0 }
     }
 
@@ -42,7 +42,7 @@ impl Timer {
     }
 
     pub(super) fn restart(&mut self, now: Instant) {
-        let wait = self.timeout.nanos().wrapping_shl(Requester::doublings(self.spent));
+        let wait = self.timeout.nanos().wrapping_shl(self.spent.min(2).into());
         self.state = State::Waiting(now.plus_nanos(wait));
     }
 

@@ -38,6 +38,13 @@ impl TimeoutCode {
         time
     }
 
+    /// This ACK timeout for a device, which cannot adapt it. If it `is_default` it becomes at least
+    /// 1.07 s, the shortest with which six retries ride out 4 s.
+    #[doc(hidden)]
+    pub fn for_device(self, is_default: bool) -> Self {
+        if is_default { self.max(Self(18)) } else { self }
+    }
+
     pub(crate) fn at_least_nanos(nanos: u64) -> Self {
         Self((1..31).find(|&code| Self(code).nanos() >= nanos).unwrap_or(31))
     }

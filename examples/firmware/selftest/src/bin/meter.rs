@@ -96,6 +96,9 @@ fn instructions() {
 
     let [conn, _server] = pair.connect::<Rc>();
     let to = pair.server.nic.grant(&pair.server.pd, target, Access::WRITE).unwrap().remote();
+    // Each round trip doubles the window, until it holds the whole WRITE that is measured.
+    let (source, _) = write(&mut pair, &conn, (source, PACKETS / 4 * MTU), to, frame);
+    let (source, _) = write(&mut pair, &conn, (source, PACKETS / 2 * MTU), to, frame);
     let (source, [sent, received]) = write(&mut pair, &conn, (source, PACKETS * MTU), to, frame);
     println!("{} Instructions: sending a packet of a long WRITE", sent / PACKETS - copy_out);
     println!("{} Instructions: receiving one", received / PACKETS - copy_in);

@@ -4,7 +4,6 @@ use super::Requester;
 use crate::Psn;
 use crate::device::Queues;
 use crate::storage::Storage;
-use crate::wire::roce::TimeoutCode;
 
 impl Requester {
     /// Whether the next packet would start a request that has never been sent, and may start now.
@@ -27,10 +26,5 @@ impl Requester {
         self.next = psn;
         self.frontier = psn;
         self.ack_requested = psn;
-    }
-
-    /// The ACK timeout, and the retries.
-    pub(in crate::roce) const fn timeout_and_retries(&self) -> (TimeoutCode, u8) {
-        (self.timeout, self.retries)
     }
 }

@@ -8,23 +8,36 @@
 //! Recovery is go-back-N: `next` returns to `unacked`. A request's PSNs follow from the lengths of
 //! those before it, so they come out the same each time and are stored nowhere.
 
+mod allowance;
 #[cfg(feature = "tid")]
 mod handover;
+mod keepalive;
 mod responses;
 mod sending;
+mod timeout;
+mod window;
 
+use core::time::Duration;
+
+use keepalive::Keepalive;
+use timeout::Timeout;
+use window::Window;
+
+use crate::backend::Op;
 use crate::counting::bump;
 use crate::device::Queues;
 use crate::log::debug;
 use crate::roce::context::Context;
 use crate::storage::Storage;
-use crate::wire::roce::TimeoutCode;
 use crate::{Failure, Instant, Psn, Recovery, RnrRetries};
 
 /// What the deadline is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Timer {
-    Off,
+    /// No answer is awaited, so it is for the keepalive, if there is one.
+    Idle,
+    /// The same, and a probe waits for the link.
+    Probe,
     Ack,
     /// Nothing is sent until it runs out.
     Rnr,
@@ -43,34 +56,48 @@ pub(in crate::roce) struct Requester {
     next_index: u32,
     timer: Timer,
     deadline: Instant,
-    /// The most packets in flight.
-    window: u16,
+    /// The schedule has that deadline, or an earlier one.
+    is_armed: bool,
+    pub(in crate::roce) timeout: Timeout,
+    keepalive: Keepalive,
+    /// Each direction has buffers of its own: that of SENDs and WRITEs, and that of READ responses.
+    writes: Window,
+    reads: Window,
+    /// The most that either may grow to.
+    most_in_flight: u16,
+    read_part_log2: u8,
+    /// The packets of SENDs and WRITEs that may still go without asking the budget.
+    burst: u16,
+    /// The packets that the budget has charged it for.
+    held: u16,
     /// Between `unacked` and `next`: the READs and atomics, and the requests that take a receive.
     rd_atomics: u8,
     receives_used: u16,
     /// The end-to-end credits left from the peer's last AETH, unless it gave no count.
     credits: Option<u16>,
-    /// Since the last progress: retries spent, RNR retries spent, and timeouts.
-    retried: u8,
+    /// The RNR retries spent since the last progress.
     rnr_retried: u8,
-    timed_out: u8,
+    /// The ACK timer has run out since the peer last answered. Only the oldest packet is resent until
+    /// it does, as the others may well have arrived.
+    has_timed_out: bool,
+    /// The same after a buffer has overflowed, to let it empty.
+    is_overflowed: bool,
     /// A go-back-N is under way. Until there is progress, further NAKs and gaps are taken for the same
     /// loss, and spend no retry. rxe does likewise, by `started_retry` in `rxe_comp.c`.
     is_recovering: bool,
     pub(in crate::roce) depth: u8,
-    timeout: TimeoutCode,
-    retries: u8,
     rnr_retries: RnrRetries,
 }
 
 impl Requester {
-    /// Each timeout in a row doubles the next, up to the four times that the standard allows.
-    #[inline]
-    pub(in crate::roce) fn doublings(timeouts: u8) -> u32 {
-        timeouts.min(2).into()
-    }
-
-    pub(in crate::roce) fn new(psn: Psn, depth: u8, recovery: &Recovery, window: u16) -> Self {
+    pub(in crate::roce) fn new(
+        psn: Psn,
+        depth: u8,
+        recovery: &Recovery,
+        most_in_flight: u16,
+        keeps_alive: bool,
+    ) -> Self {
+        let window = Window::new(most_in_flight);
         Self {
             oldest: psn,
             unacked: psn,
@@ -78,19 +105,25 @@ impl Requester {
             frontier: psn,
             ack_requested: psn,
             next_index: 0,
-            timer: Timer::Off,
+            timer: Timer::Idle,
             deadline: Instant::ZERO,
-            window,
+            is_armed: false,
+            timeout: Timeout::new(recovery),
+            keepalive: if keeps_alive { Keepalive::Unheard } else { Keepalive::Off },
+            writes: window,
+            reads: window,
+            most_in_flight,
+            read_part_log2: window.read_parts(depth).0,
+            burst: 0,
+            held: 0,
             rd_atomics: 0,
             receives_used: 0,
             credits: None,
-            retried: 0,
             rnr_retried: 0,
-            timed_out: 0,
+            has_timed_out: false,
+            is_overflowed: false,
             is_recovering: false,
             depth,
-            timeout: recovery.timeout_code(),
-            retries: recovery.retries,
             rnr_retries: recovery.rnr_retries,
         }
     }
@@ -102,47 +135,76 @@ impl Requester {
     }
 
     pub(in crate::roce) fn recovery(&self) -> Recovery {
-        Recovery::from_codes(self.timeout, self.retries, self.rnr_retries.code())
+        Recovery::from_codes(self.timeout.code, self.timeout.retries, self.rnr_retries.code())
     }
 
     pub(in crate::roce) fn set_recovery(&mut self, recovery: &Recovery) {
-        self.timeout = recovery.timeout_code();
-        self.retries = recovery.retries;
+        self.timeout = Timeout::new(recovery);
         self.rnr_retries = recovery.rnr_retries;
     }
 
+    /// Its deadline, if it has one that the schedule has not been given.
     #[inline]
-    pub(in crate::roce) fn deadline(&self) -> Option<Instant> {
-        (self.timer != Timer::Off).then_some(self.deadline)
+    pub(in crate::roce) fn take_new_deadline(&mut self) -> Option<Instant> {
+        if self.is_armed {
+            return None;
+        }
+        self.is_armed = self.has_deadline();
+        self.is_armed.then_some(self.deadline)
     }
 
-    /// Acts on the deadline, if it has passed.
+    #[inline]
+    fn has_deadline(&self) -> bool {
+        matches!(self.timer, Timer::Ack | Timer::Rnr) || self.keeps_alive()
+    }
+
+    /// Acts on the deadline, if it has passed. The schedule has just forgotten it.
     #[cold]
-    pub(in crate::roce) fn check_timer<S: Storage>(&mut self, cx: &mut Context<'_, S>) {
-        if self.deadline <= cx.now && core::mem::replace(&mut self.timer, Timer::Off) == Timer::Ack
-        {
-            debug!("queue pair {:?}: ACK timeout", cx.queues.ix().position());
-            bump(&mut cx.counters.timeouts);
-            self.timed_out = self.timed_out.saturating_add(1);
-            self.is_recovering = false;
-            self.retry(&mut cx.queues);
+    pub(in crate::roce) fn check_timer<S: Storage>(
+        &mut self,
+        keepalive: Option<Duration>,
+        cx: &mut Context<'_, S>,
+    ) {
+        self.is_armed = false;
+        if cx.now < self.deadline || !self.has_deadline() {
+            return;
+        }
+        if let Some(period) = keepalive {
+            self.start_idle_timer(period, cx);
+        }
+        match core::mem::replace(&mut self.timer, Timer::Idle) {
+            Timer::Idle | Timer::Probe => self.check_peer(cx),
+            Timer::Rnr => {}
+            Timer::Ack => {
+                debug!("queue pair {:?}: ACK timeout", cx.queues.ix().position());
+                bump(&mut cx.counters.timeouts);
+                if !core::mem::replace(&mut self.has_timed_out, true) {
+                    cx.budget.note_timeout();
+                }
+                self.is_recovering = false;
+                let may_retry = self.timeout.retry_after_wait();
+                self.retry(may_retry, &mut cx.queues);
+            }
         }
     }
 
-    #[inline]
-    fn start_ack_timer(&mut self, now: Instant) {
-        let doublings = Self::doublings(self.timed_out);
-        self.deadline = now.plus_nanos(self.timeout.nanos().wrapping_shl(doublings));
-        self.timer = if self.timeout == TimeoutCode::NEVER { Timer::Off } else { Timer::Ack };
+    fn start_timer(&mut self, timer: Timer, deadline: Instant) {
+        self.is_armed &= self.deadline <= deadline;
+        self.timer = timer;
+        self.deadline = deadline;
     }
 
-    /// Spends a retry on going back, or fails if there is none left.
-    fn retry<S: Storage>(&mut self, queues: &mut Queues<'_, S>) {
+    fn start_ack_timer<S: Storage>(&mut self, cx: &Context<'_, S>) {
+        let timer = if self.timeout.is_never() { Timer::Idle } else { Timer::Ack };
+        self.start_timer(timer, self.timeout.deadline(cx.now, cx.peer_qpn.get()));
+    }
+
+    /// Goes back, or fails.
+    fn retry<S: Storage>(&mut self, may_retry: bool, queues: &mut Queues<'_, S>) {
         self.go_back(queues);
-        if self.retried >= self.retries {
+        if !may_retry {
             queues.fail_oldest(Failure::RetryExceeded);
         }
-        self.retried = self.retried.saturating_add(1);
     }
 
     fn go_back<S: Storage>(&mut self, queues: &mut Queues<'_, S>) {
@@ -151,18 +213,18 @@ impl Requester {
         self.ack_requested = self.unacked;
         self.next = self.unacked;
         self.next_index = self.unacked.since(self.oldest);
+        self.burst = 0;
         self.rd_atomics = 0;
         self.receives_used = 0;
-        self.timer = Timer::Off;
+        self.timer = Timer::Idle;
+        self.timeout.note_resend();
     }
 
-    /// The packet after the last that the READ request covering packet `index` asks for.
-    ///
-    /// A responder sends a whole READ at once, so a long one is asked for in parts of at most half
-    /// the window. Their bounds are fixed, as a repeated request must stay within the original.
-    #[inline]
-    fn end_of_read_part(&self, index: u32, packets: u32) -> u32 {
-        let within_part = !u32::MAX.wrapping_shl(self.window.checked_ilog2().unwrap_or(0)) >> 1;
-        (index | within_part).saturating_add(1).min(packets)
+    /// The window that the oldest request is sent in.
+    fn window_of_oldest<S: Storage>(&mut self, queues: &Queues<'_, S>) -> &mut Window {
+        match queues.oldest().map(|wqe| &wqe.job.op) {
+            Some(Op::Read { .. } | Op::Atomic { .. }) => &mut self.reads,
+            _ => &mut self.writes,
+        }
     }
 }

@@ -71,7 +71,7 @@ impl Requester {
         if end.since(self.unacked) > self.frontier.since(self.unacked) {
             return Err(DropReason::StaleResponse);
         }
-        let before = self.unacked;
+        let (before, in_flight) = (self.unacked, self.in_flight());
         while self.unacked != end
             && let Some(wqe) = cx.queues.oldest()
             && let Op::Send(_) | Op::Write { .. } = wqe.job.op
@@ -90,7 +90,12 @@ impl Requester {
             cx.queues.finish_oldest(Status::Success);
         }
         if self.unacked != before {
-            self.note_progress(cx);
+            let psns = self.unacked.since(before);
+            // A sender that used under half its window has not shown that the path takes more.
+            if in_flight >= u32::from(self.writes.size / 2) && !self.has_timed_out {
+                self.writes.grow(psns, self.most_in_flight);
+            }
+            self.note_progress(psns, false, cx);
         }
         if self.unacked != end {
             self.note_loss(cx);
@@ -128,12 +133,23 @@ impl Requester {
         if let Some(Syndrome::Ack { credits }) = aeth.as_ref().and_then(Aeth::syndrome) {
             self.credits = credits;
         }
+        let is_in_parts = self.end_of_read_part(0, packets) != packets;
+        if (is_in_parts || self.in_flight() >= u32::from(self.reads.size / 2))
+            && !self.has_timed_out
+        {
+            // With one part at a time no later response can show that the end of this one was lost,
+            // as it will be when the window grows too far.
+            if self.depth <= 1 && is_in_parts && self.reads.size < self.most_in_flight {
+                self.timeout.set_lossy(true);
+            }
+            self.reads.grow(1, self.most_in_flight);
+        }
         self.unacked = self.unacked.plus(1);
         if index.wrapping_add(1) == packets {
             self.oldest = self.unacked;
             cx.queues.finish_oldest(status);
         }
-        self.note_progress(cx);
+        self.note_progress(1, true, cx);
         Ok(())
     }
 
@@ -155,19 +171,41 @@ impl Requester {
         queues.fill_oldest(fragment.offset, payload).is_ok()
     }
 
+    /// Takes note that `psns` more have been acknowledged, by a response or else by an ACK.
     #[inline]
-    fn note_progress<S: Storage>(&mut self, cx: &mut Context<'_, S>) {
-        self.retried = 0;
+    fn note_progress<S: Storage>(&mut self, psns: u32, is_response: bool, cx: &mut Context<'_, S>) {
+        let has_overtaken = self.next.is_behind(self.unacked);
+        if core::mem::take(&mut self.has_timed_out) {
+            self.judge_timeout(has_overtaken, is_response);
+        }
+        self.timeout.note_progress(cx.now, psns);
         self.rnr_retried = 0;
-        self.timed_out = 0;
+        self.is_overflowed = false;
         self.is_recovering = false;
-        if self.next.is_behind(self.unacked) {
+        if has_overtaken {
             // The answer to an earlier attempt has overtaken the resend.
             self.go_back(&mut cx.queues);
         } else if self.unacked.is_behind(self.ack_requested) {
-            self.start_ack_timer(cx.now);
+            self.start_ack_timer(cx);
         } else {
-            self.timer = Timer::Off;
+            self.timer = Timer::Idle;
+            if self.next_index == 0 {
+                // It may have to wait for something else, and must not hold the budget meanwhile.
+                self.burst = 0;
+            }
+        }
+    }
+
+    /// Acts on a timeout, now that the peer has answered. If it has acknowledged more than was sent
+    /// again, it was only slow or its ACK was lost, and the window was not at fault.
+    #[cold]
+    fn judge_timeout(&mut self, was_spurious: bool, is_response: bool) {
+        if !was_spurious {
+            if is_response { &mut self.reads } else { &mut self.writes }.shrink();
+        }
+        // One packet alone cannot tell loss from delay, so a short wait never renews the short waits.
+        if was_spurious || !self.timeout.is_lossy() {
+            self.timeout.set_lossy(!was_spurious);
         }
     }
 
@@ -175,7 +213,12 @@ impl Requester {
     pub(in crate::roce) fn note_loss<S: Storage>(&mut self, cx: &mut Context<'_, S>) {
         if self.unacked != self.frontier && !core::mem::replace(&mut self.is_recovering, true) {
             bump(&mut cx.counters.losses_noticed);
-            self.retry(&mut cx.queues);
+            self.has_timed_out = false;
+            let window = self.window_of_oldest(&cx.queues);
+            window.shrink();
+            self.is_overflowed = window.is_slow_to_empty;
+            let may_retry = self.timeout.retry_after_nak();
+            self.retry(may_retry, &mut cx.queues);
         }
     }
 
@@ -190,12 +233,11 @@ impl Requester {
         debug!("queue pair {:?}: RNR wait of {:?} ns", cx.queues.ix().position(), delay.nanos());
         bump(&mut cx.counters.rnr_waits);
         self.go_back(&mut cx.queues);
-        self.timer = Timer::Rnr;
-        self.deadline = cx.now.plus_nanos(delay.nanos());
+        self.start_timer(Timer::Rnr, cx.now.plus_nanos(delay.nanos()));
         // The peer is alive, so the retry count starts again. rxe follows this NAK with a sequence
         // NAK, which must not cut the wait short.
-        self.retried = 0;
-        self.timed_out = 0;
+        self.timeout.reload();
+        self.has_timed_out = false;
         self.is_recovering = true;
         self.rnr_retried = self.rnr_retried.saturating_add(1);
         self.credits = Some(0);

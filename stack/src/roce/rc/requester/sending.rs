@@ -1,17 +1,15 @@
 //! Turning the send queue into request packets.
 
-use zerocopy::FromZeros;
-
 use super::{Requester, Timer};
+use crate::Failure;
 use crate::backend::{Job, Op};
 use crate::counting::bump;
 use crate::device::{Phase, Queues, Status};
 use crate::invariant::impossible;
-use crate::roce::context::{Context, Pace};
+use crate::roce::context::Context;
 use crate::roce::transmit::{Fragment, TxBuffer, Written, reth, takes_receive};
 use crate::storage::Storage;
-use crate::wire::roce::{Header, Operation, Reth, Service};
-use crate::{Failure, Psn, Qpn};
+use crate::wire::roce::{Header, Operation, Service};
 
 impl Requester {
     /// Writes the next request packet, unless there is none or something holds it back.
@@ -21,8 +19,13 @@ impl Requester {
         cx: &mut Context<'_, S>,
         tx: &mut TxBuffer<'_>,
     ) -> Option<Written> {
-        if self.timer == Timer::Rnr {
-            return None;
+        match self.timer {
+            Timer::Idle | Timer::Ack => {}
+            Timer::Rnr => return None,
+            Timer::Probe => {
+                self.timer = Timer::Idle;
+                return self.write_probe(cx.peer_qpn, tx);
+            }
         }
         if self.next_index == 0 && !self.start_request(&mut cx.queues) {
             return None;
@@ -32,6 +35,7 @@ impl Requester {
             (wqe.len, cx.mtu.packets(wqe.len), takes_receive(&wqe.job.op));
         let psns = match wqe.job.op {
             Op::Read { from } => {
+                self.fit_read_parts(packets).then_some(())?;
                 let end = self.end_of_read_part(self.next_index, packets);
                 let (offset, end_offset) =
                     (cx.mtu.span(self.next_index), cx.mtu.span(end).min(len));
@@ -62,22 +66,21 @@ impl Requester {
             self.next_index = 0;
             self.receives_used = self.receives_used.saturating_add(takes_receive.into());
             cx.queues.mark_sent();
+            if !cx.queues.has_unsent() {
+                self.burst = 0;
+            }
         }
-        if self.timer == Timer::Off && self.ack_requested == self.next {
-            self.start_ack_timer(cx.now);
+        if self.ack_requested == self.next {
+            if !is_resend {
+                // The first response to a READ shows the round trip.
+                let in_flight = self.in_flight().wrapping_sub(psns).wrapping_add(1);
+                self.timeout.note_sent(cx.now, in_flight);
+            }
+            if self.timer == Timer::Idle {
+                self.start_ack_timer(cx);
+            }
         }
         Some(Written)
-    }
-
-    /// Writes an empty WRITE with a PSN that the peer has acknowledged, or that comes before its
-    /// first. A responder acknowledges a duplicate without executing it, so it needs no right, key
-    /// or receive, and it changes nothing at either end.
-    pub(in crate::roce) fn write_probe(&self, to: Qpn, tx: &mut TxBuffer<'_>) -> Option<Written> {
-        let nowhere = Reth::new_zeroed();
-        let write = Operation::Write { target: Some(nowhere), ends: true, immediate: None };
-        let mut header = Header::new(Service::Rc, to, self.unacked.minus(1), write);
-        header.ack_request = true;
-        tx.write_empty(&header)
     }
 
     /// Executes the local invalidates that are next, and says whether a request may start now.
@@ -108,21 +111,14 @@ impl Requester {
         (!job.fenced || self.rd_atomics == 0) && (has_credit || !takes_receive(&job.op))
     }
 
-    /// The room left in the window after `psns` more, if they fit.
-    #[inline]
-    fn room_after(&self, psns: u32) -> Option<u32> {
-        u32::from(self.window).checked_sub(self.next.since(self.unacked))?.checked_sub(psns)
-    }
-
     fn write_rd_atomic<S: Storage>(
         &mut self,
         operation: Operation,
         psns: u32,
-        cx: &Context<'_, S>,
+        cx: &mut Context<'_, S>,
         tx: &mut TxBuffer<'_>,
     ) -> Option<u32> {
-        // A depth lowered to zero under a queued READ gets the peer's NAK, not an endless wait.
-        self.room_after(psns).filter(|_| self.rd_atomics < self.depth.max(1))?;
+        self.allow_rd_atomic(psns, cx).then_some(())?;
         let mut header = Header::new(Service::Rc, cx.peer_qpn, self.next, operation);
         header.ack_request = true;
         tx.write(&header, 0)?;
@@ -137,17 +133,14 @@ impl Requester {
         cx: &mut Context<'_, S>,
         tx: &mut TxBuffer<'_>,
     ) -> Option<u32> {
-        let room = self.room_after(1)?;
+        let ends_burst = self.allow_data(cx)?;
         let wqe = cx.queues.unsent()?;
         let fragment = Fragment::new(wqe.len, self.next_index, cx.mtu);
         let (operation, solicited) = fragment.of(&wqe.job, wqe.len)?;
         let mut header = Header::new(Service::Rc, cx.peer_qpn, self.next, operation);
         header.solicited = solicited;
         // rxe acknowledges only when asked, so ask wherever sending may stop.
-        header.ack_request = fragment.position.ends()
-            || room == 0
-            || cx.pace != Pace::Free
-            || self.is_at_ack_interval(self.next);
+        header.ack_request = fragment.position.ends() || ends_burst;
         if cx.queues.read_unsent(fragment.offset, tx.write(&header, fragment.len)?).is_err() {
             cx.queues.fail(Failure::LocalMemory);
             return None;
@@ -156,13 +149,5 @@ impl Requester {
             self.ack_requested = self.next.plus(1);
         }
         Some(1)
-    }
-
-    /// Whether `psn` is a multiple of a power of two that is an eighth to a quarter of the window.
-    /// Setting AckReq on those keeps ACKs coming, and so the window open, through a long message.
-    #[inline]
-    fn is_at_ack_interval(&self, psn: Psn) -> bool {
-        let up_to_lowest_one = psn.get() ^ psn.get().wrapping_sub(1);
-        up_to_lowest_one >= u32::from(self.window / 4)
     }
 }

@@ -245,6 +245,7 @@ impl Responder {
         reply.sent = 0;
         reply.is_due = true;
         reply.is_duplicate = true;
+        self.ring.abandon_reads_after(psn, cx.replies);
         Ok(())
     }
 

@@ -1,0 +1,181 @@
+//! How long a requester waits for an answer, and when it gives up.
+
+use crate::wire::roce::TimeoutCode;
+use crate::{Instant, Recovery};
+
+/// Waits are counted in the wire's unit of 4.096 µs, and round trips in ticks of four of those.
+const UNIT_LOG2: u32 = 12;
+const TICK_LOG2: u32 = UNIT_LOG2 + 2;
+
+/// 268 ms, until a round trip has been measured.
+const FIRST_WAIT: u32 = 1 << 16;
+/// Waits double until they are 1.07 s long, so a link that comes back is used within that time.
+const LONGEST: TimeoutCode = TimeoutCode::new(18);
+/// A peer that is silent through so many of the longest waits, a little over 20 s, is dead.
+pub(super) const LONGEST_WAITS: u8 = 19;
+
+/// The ACK timeout and the retry count.
+///
+/// Those that an application chose are followed to the letter. The defaults adapt: the wait follows
+/// the measured round trip, and only a long silence spends the retries.
+#[derive(Clone, Copy)]
+#[cfg_attr(feature = "inspect", derive(Hash))]
+pub(in crate::roce) struct Timeout {
+    /// If it adapts, this is the shortest wait on a path that loses nothing.
+    pub(in crate::roce) code: TimeoutCode,
+    pub(in crate::roce) retries: u8,
+    pub(in crate::roce) adapts: bool,
+    /// The retries spent since the last progress.
+    spent: u8,
+    /// The timeouts since the last progress, or if it adapts the last measurement; at most two.
+    timeouts: u8,
+    /// For so many more round trips the path counts as lossy, and a wait may be shorter than `code`.
+    lossy_for: u8,
+    /// The peak of the recent round trips, in ticks. It is zero until one has been measured.
+    /// A timeout puts the wait in its place until the next measurement, or the wait could never
+    /// outgrow a round trip that has become longer (Karn's rule; RFC 6298, 5).
+    round_trip: u16,
+    /// One packet is timed at once. So many PSNs are unacknowledged up to it, and it left at this tick.
+    timed_psns: u16,
+    timed_at: u16,
+}
+
+/// The clock in ticks, which wrap after the longest wait.
+#[inline]
+#[expect(clippy::cast_possible_truncation, reason = "only differences are used")]
+const fn tick(now: Instant) -> u16 {
+    (now.as_nanos() >> TICK_LOG2) as u16
+}
+
+/// `units` after `now`, and up to an eighth more, so that queue pairs which lost their packets
+/// together do not resend together. `seed` tells them apart.
+pub(super) fn with_jitter(now: Instant, units: u32, seed: u32) -> Instant {
+    let random = (seed ^ u32::from(tick(now))).wrapping_mul(0x9E37_79B9) >> 24;
+    after(now, units.saturating_add((units >> 11).wrapping_mul(random)))
+}
+
+fn after(now: Instant, units: u32) -> Instant {
+    now.plus_nanos(u64::from(units) << UNIT_LOG2)
+}
+
+const fn units(code: TimeoutCode) -> u32 {
+    1u32.wrapping_shl(code.get() as u32)
+}
+
+impl Timeout {
+    pub(super) fn new(recovery: &Recovery) -> Self {
+        Self {
+            code: recovery.timeout_code(),
+            retries: recovery.retries,
+            adapts: recovery.adapts(),
+            spent: 0,
+            timeouts: 0,
+            lossy_for: 0,
+            round_trip: 0,
+            timed_psns: 0,
+            timed_at: 0,
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_never(&self) -> bool {
+        self.code == TimeoutCode::NEVER
+    }
+
+    pub(super) fn longest_wait(&self) -> u32 {
+        units(self.code.max(LONGEST))
+    }
+
+    fn wait(&self) -> u32 {
+        if !self.adapts {
+            // The standard lets a timeout run to four times its length.
+            return units(self.code).saturating_mul(1u32.wrapping_shl(self.timeouts.into()));
+        }
+        let twice_measured = u32::from(self.round_trip) << (TICK_LOG2 - UNIT_LOG2 + 1);
+        let measured = if self.round_trip == 0 { FIRST_WAIT } else { twice_measured };
+        let shortest = if self.is_lossy() { 0 } else { units(self.code) };
+        measured.min(units(LONGEST)).max(shortest)
+    }
+
+    /// When a wait that starts `now` ends. `seed` tells this queue pair from others.
+    pub(in crate::roce) fn deadline(&self, now: Instant, seed: u32) -> Instant {
+        if self.adapts { with_jitter(now, self.wait(), seed) } else { after(now, self.wait()) }
+    }
+
+    /// Times the packet that leaves `now` for the first time, unless another is being timed. With it,
+    /// `in_flight` PSNs are unacknowledged.
+    #[inline]
+    pub(in crate::roce) fn note_sent(&mut self, now: Instant, in_flight: u32) {
+        if self.timed_psns == 0 && self.adapts {
+            self.timed_psns = u16::try_from(in_flight).unwrap_or(0);
+            self.timed_at = tick(now);
+        }
+    }
+
+    /// Takes the acknowledgement of `psns` more.
+    #[inline]
+    pub(in crate::roce) fn note_progress(&mut self, now: Instant, psns: u32) {
+        self.reload();
+        if self.timed_psns == 0 {
+            return;
+        }
+        self.timed_psns = self.timed_psns.saturating_sub(u16::try_from(psns).unwrap_or(u16::MAX));
+        if self.timed_psns == 0 {
+            let sample = tick(now).wrapping_sub(self.timed_at).saturating_add(1);
+            let peak = if self.timeouts == 0 { self.round_trip } else { 0 };
+            self.round_trip = sample.max(peak.wrapping_sub(peak.div_ceil(8)));
+            self.lossy_for = self.lossy_for.saturating_sub(1);
+            self.timeouts = 0;
+        }
+    }
+
+    /// Notes that the peer is alive.
+    #[inline]
+    pub(in crate::roce) const fn reload(&mut self) {
+        self.spent = 0;
+        if !self.adapts {
+            self.timeouts = 0;
+        }
+    }
+
+    /// Stops timing, as an answer may now be to either of two sendings.
+    pub(in crate::roce) const fn note_resend(&mut self) {
+        self.timed_psns = 0;
+    }
+
+    /// On a path that has just lost a packet, silence is more likely another loss than a busy peer.
+    pub(super) const fn set_lossy(&mut self, is_lossy: bool) {
+        self.lossy_for = if is_lossy { u8::MAX } else { 0 };
+    }
+
+    /// Whether the waits are those of a lossy path.
+    pub(super) const fn is_lossy(&self) -> bool {
+        self.lossy_for != 0
+    }
+
+    /// Takes a NAK, and says whether there is a retry for it.
+    pub(super) fn retry_after_nak(&mut self) -> bool {
+        self.set_lossy(true);
+        self.adapts || self.spend(self.retries)
+    }
+
+    /// Takes the end of a wait, and says whether there is a retry for it.
+    pub(in crate::roce) fn retry_after_wait(&mut self) -> bool {
+        let wait = self.wait();
+        self.timeouts = self.timeouts.saturating_add(1).min(2);
+        if !self.adapts {
+            return self.spend(self.retries);
+        }
+        self.round_trip = u16::try_from(wait >> (TICK_LOG2 - UNIT_LOG2)).unwrap_or(u16::MAX);
+        if wait < units(LONGEST) {
+            return true;
+        }
+        self.set_lossy(false);
+        self.spend(LONGEST_WAITS - 1)
+    }
+
+    fn spend(&mut self, retries: u8) -> bool {
+        self.spent = self.spent.saturating_add(1);
+        self.spent <= retries
+    }
+}
