@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use keyway::{Access, Failure};
+use keyway::{Access, Event, Failure};
 use keyway_harness::sim::network::Bottleneck;
 use keyway_harness::sim::{HostId, Verdict, address};
 
@@ -100,4 +100,19 @@ fn queue_pairs_that_are_closed_give_back_their_shares_and_their_places() {
     fleet.net.run_for(Duration::from_millis(1));
     let mut completions = std::iter::from_fn(|| fleet.poll());
     assert!(completions.any(|done| done.qp == live.ends[0].id() && done.result.is_ok()));
+}
+
+#[test]
+fn a_crowd_that_hangs_up_at_once_is_heard_through_a_small_buffer() {
+    let mut fleet = crowd([2000, 0]);
+    fleet
+        .net
+        .limit(SERVERS[0], Bottleneck::Ring { frames: 40, per_frame: Duration::from_micros(10) });
+    for flow in fleet.flows.drain(..) {
+        let [ours, _] = flow.ends;
+        fleet.net[CLIENT].discard(ours).unwrap();
+    }
+    fleet.net.run_for(Duration::from_secs(1));
+    let events = std::iter::from_fn(|| fleet.next_event(SERVERS[0], Duration::ZERO));
+    assert_eq!(events.filter(|event| matches!(event, Event::Closed(..))).count(), 2000);
 }

@@ -86,6 +86,10 @@ impl Visit {
             }
             while let Some(finished) = endpoint.poll()? {
                 if finished.kind == WorkKind::Recv {
+                    // The client ends its connections' runs one by one, and there may be thousands.
+                    if finished.outcome.len == 0 {
+                        due = Instant::now();
+                    }
                     self.receive(endpoint, finished)?;
                 }
             }

@@ -50,7 +50,10 @@ impl Connection {
     }
 
     /// Starts the state's wait, if it has one and has not yet, and says when that ends.
-    pub(super) fn start_timer(&mut self, now: Instant) -> Option<Instant> {
+    ///
+    /// Messages that overflowed a buffer together must not be resent together. So a wait is longer by
+    /// 131 µs for every eight rows before the connection's own, `ix`.
+    pub(super) fn start_timer(&mut self, now: Instant, ix: Ix) -> Option<Instant> {
         let is_probing = matches!(self.state, State::Probing(_));
         let round_trip = self.round_trip.nanos();
         let nanos = match self.state.retry() {
@@ -62,7 +65,9 @@ impl Connection {
                 retry.mra.unwrap_or(usual).nanos().saturating_add(round_trip)
             }
         };
-        self.state.timer().map(|timer| Timer::start(timer, now.plus_nanos(nanos)))
+        let stagger = (ix.position() as u64 / 8) << 17;
+        let deadline = now.plus_nanos(nanos.saturating_add(stagger));
+        self.state.timer().map(|timer| Timer::start(timer, deadline))
     }
 
     /// Whether it has nothing more to send or wait for.

@@ -152,7 +152,7 @@ impl<S: Storage> Cm<S> {
             return Some(route);
         }
         transports.schedule.rest();
-        Task::Connection(ix).arm(connection.start_timer(now), &mut transports.schedule);
+        Task::Connection(ix).arm(connection.start_timer(now, ix), &mut transports.schedule);
 
         let route = match (core::mem::take(&mut connection.owes_message), &connection.state) {
             (false, _) => None,
