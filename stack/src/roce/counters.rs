@@ -78,7 +78,7 @@ pub struct Counters {
     /// RESYNCs sent, because a TID WRITE's acknowledgements had stopped.
     #[cfg(feature = "tid")]
     pub tid_resyncs: u64,
-    /// Queue pairs failed, because their peers had left TID grants unused for too long.
+    /// Queue pairs failed, because the senders of their TID WRITEs had delivered nothing for too long.
     #[cfg(feature = "tid")]
     pub tid_reaped: u64,
     drops: [u32; DropReason::ALL.len()],

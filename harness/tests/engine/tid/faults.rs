@@ -178,10 +178,10 @@ fn a_sender_that_dies_loses_its_grants_to_one_that_has_waited() {
     let write = Work::write(pattern(20_000), target.remote());
     net[waiting.node.host].post(waiting.conn.qp(), write).unwrap();
     assert!(waiting.node.done(&mut net).result.is_ok());
-    assert_eq!(net.now().since(started).as_nanos() / (4096 << 14), 56);
-    assert!(waiting.node.counters(&net).rnr_waits > 8, "it outlasts its retries");
+    assert_eq!(net.now().since(started).as_nanos() / (4096 << 14), 8);
 
     assert_eq!(dead.node.done(&mut net).result, Err(Failure::RetryExceeded));
+    net.settle().unwrap();
     let mut events = std::iter::from_fn(|| net[hub.host].poll_event(&hub.cq));
     assert!(events.any(|event| event == Event::Failed(dead.at_hub.id(), Failure::RetryExceeded)));
     assert_eq!((hub.counters(&net).tid_reaped, held(&net[hub.host])), (1, [0; 4]));

@@ -2,6 +2,7 @@
 
 mod faults;
 mod negotiation;
+mod outages;
 mod requester;
 mod responder;
 mod script;

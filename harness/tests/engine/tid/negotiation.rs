@@ -3,7 +3,7 @@
 use keyway::roce::DropReason;
 use keyway::wire::roce::{Atomic, Operation};
 use keyway::wire::tid::{Generation, MARKER, Message};
-use keyway::{Dial, Error, Event, Failure, Offer, Remote, Rkey, Table, Work};
+use keyway::{Dial, Error, Event, Failure, Offer, Recovery, Remote, Rkey, Table, Work};
 
 use super::enable;
 use super::script::offer;
@@ -11,7 +11,7 @@ use super::star::Star;
 use crate::support::cm::{Mad, body};
 use crate::support::rig::{Rig, WIRING, timeout};
 use crate::support::script::{atomic_ack, describe, field};
-use crate::support::{pattern, zeros};
+use crate::support::{Wiring, pattern, zeros};
 
 const AT: Remote = Remote { address: 0, rkey: Rkey(7) };
 
@@ -60,6 +60,17 @@ fn work_waits_for_the_answer_and_is_plain_if_that_declines() {
     rig.takes(0, atomic_ack(1), &[]);
     rig.says(["write-only 1"]);
     assert!(!rig.nic().uses_tid(conn.qp()) && rig.nic().tid_usage().peers == 0);
+}
+
+/// A receiver of release 0.1.0 reaps after 56 of the timeouts that were offered: 15 s, and not 3.8 s.
+#[test]
+fn a_timeout_that_adapts_is_offered_as_its_first_wait() {
+    for (recovery, code) in [(Recovery::DEFAULT, 16), (WIRING.recovery, 14)] {
+        let (mut rig, qp) = Rig::with_tid(|_, _| ()).wired(Wiring { recovery, ..WIRING });
+        rig.nic().negotiate_tid(&qp).unwrap();
+        let [offer] = rig.says(["compare-swap 0"]);
+        assert_eq!(field(&offer, 32, 8) >> 32, code);
+    }
 }
 
 #[test]

@@ -1,15 +1,18 @@
 //! The engine WRITEs to a scripted peer, and READs from it.
 
+use std::time::Duration;
+
+use keyway::roce::Config;
 use keyway::roce::DropReason::{self, *};
 use keyway::state::Rts;
 use keyway::wire::roce::Nak;
 use keyway::wire::tid::{Entry, FlowPsn, Generation, Message, Tid};
-use keyway::{Access, Event, Failure, Piece, Qp, Rc, Remote, Rkey, Work};
+use keyway::{Access, Event, Failure, Mtu, Piece, Qp, Rc, Remote, Rkey, Work};
 use keyway_harness::sim::Frame;
 
-use super::script::{bad_lists, offer, ours, packet};
-use super::{held, message};
-use crate::support::rig::{FULL, Rig, WIRING, timeout};
+use super::script::{bad_lists, offer, ours, packet, words};
+use super::{enable, held, message};
+use crate::support::rig::{FULL, Rig, US, WIRING, timeout};
 use crate::support::script::{ack, nak, rnr};
 use crate::support::{pattern, zeros};
 
@@ -190,9 +193,13 @@ fn a_read_from_a_dead_peer_frees_its_grants_even_with_no_ack_timeout() {
     rig.takes(0, offer(), &[]);
     rig.post(&qp, Work::read(zeros(1), AT).tag(1));
     rig.says(["atomic-ack 0", "ask 0 0b1"]);
-    rig.net.run_for(22 * timeout(20));
+    rig.net.run_for(7 * timeout(14));
     assert_eq!(held(rig.nic()), [1, 1, 1, 0]);
-    rig.net.run_for(2 * timeout(20));
+    rig.net.run_for(2 * timeout(14));
+    assert_eq!(held(rig.nic()), [0; 4]);
+    rig.net.run_for(22 * timeout(20));
+    rig.completes([]);
+    rig.net.run_for(timeout(20));
     rig.completes([(1, Err(Failure::RetryExceeded))]);
     assert_eq!(held(rig.nic()), [0; 4]);
 }
@@ -277,4 +284,54 @@ fn a_segment_cannot_be_acknowledged_before_it_has_been_granted() {
     let early = Message::Ack { psn: ours(0), generation: START.generation };
     assert_eq!(rig.told(early, &[]), Err(StaleResponse));
     rig.completes([]);
+}
+
+/// The probe is an empty WRITE. Its PSN must keep up with the run, or in a long one it would fall half
+/// the sequence behind, and be a duplicate no more.
+#[test]
+fn a_writer_probes_its_silent_peer_with_the_last_psn_that_was_acknowledged() {
+    let mut rig = Rig::new();
+    rig.net.keeps_alive = true;
+    rig.host = rig.net.add_with(Config::new(US, Mtu::B1024), Default::default()).unwrap();
+    rig.pd = rig.nic().create_pd().unwrap();
+    rig.cq = rig.nic().create_cq().unwrap();
+    enable(rig.nic(), |_, _| ());
+    let mut patient = WIRING;
+    patient.recovery.ack_timeout = Some(timeout(20));
+    let (mut rig, qp) = rig.wired(patient);
+    rig.takes(0, offer(), &[]);
+    rig.post(&qp, Work::write(pattern(4 * 4096), AT));
+    rig.sent();
+    (0..3).for_each(|segment| rig.granted(segment).unwrap());
+    rig.sent();
+    rig.acked(2);
+    rig.net.run_for(Duration::from_secs(35));
+    let mut sent: Vec<_> = rig.sent().iter().map(words).filter(|it| it != "req 3").collect();
+    sent.dedup();
+    assert_eq!(sent, ["write-only 2"]);
+}
+
+#[test]
+fn a_read_whose_grants_have_lapsed_probes_and_then_asks_in_the_same_words() {
+    let mut rig = Rig::with_tid(|_, _| ());
+    let qp = rig.negotiated();
+    rig.post(&qp, Work::read(zeros(2 * 4096 + 512), AT).tag(1));
+    let all = "0b1111111111111111";
+    let [first, second, third] =
+        rig.says([&format!("ask 0 {all}"), &format!("ask 1 {all}"), "ask 2 0b11"]);
+    (0..16).for_each(|index| rig.answered(&first, index, FULL).unwrap());
+    rig.answered(&second, 0, FULL).unwrap();
+    rig.net.run_for(9 * timeout(14));
+    rig.sent();
+    assert_eq!(held(rig.nic()), [0; 4]);
+    rig.net.run_for(3 * timeout(14));
+    rig.says(["write-only 0"]);
+    rig.takes(0, ack(), &[]);
+    assert_eq!(rig.sent(), std::slice::from_ref(&second));
+    rig.answered(&second, 0, FULL).unwrap();
+    assert_eq!(rig.sent(), std::slice::from_ref(&third));
+    (1..16).for_each(|index| rig.answered(&second, index, FULL).unwrap());
+    (0..2).for_each(|index| rig.answered(&third, index, FULL).unwrap());
+    let done = rig.completes([(1, Ok(2 * 4096 + 512))]).remove(0);
+    assert_eq!((done.into_buffer(), held(rig.nic())), (Some(FULL.repeat(34).into()), [0; 4]));
 }

@@ -7,7 +7,7 @@ use keyway::{Access, Event, Failure};
 
 use super::script::{bad_lists, packet, page, theirs};
 use super::{held, message};
-use crate::support::rig::{FULL, Rig};
+use crate::support::rig::{FULL, Rig, timeout};
 use crate::support::script::reth;
 use crate::support::{pattern, zeros};
 
@@ -304,4 +304,52 @@ fn a_read_waits_for_the_rate_limit() {
     rig.says(["resp 0.0"]);
     rig.nic().set_rate_limit(&qp, None).unwrap();
     rig.says(["resp 0.1"]);
+}
+
+/// A sender keeps its grants until they are acknowledged, and nothing on the wire takes one back.
+#[test]
+fn a_grant_that_has_lapsed_is_made_again_in_the_same_words() {
+    let mut rig = Rig::with_tid(|settings, _| settings.budget = 8192);
+    let region = rig.grant(zeros(12288), Access::WRITE);
+    let [(_a, absent), (_b, other)] = [(); 2].map(|()| (rig.negotiated(), rig.qpn));
+    rig.qpn = absent;
+    rig.asked_to_write(0, region.remote(), 8192).unwrap();
+    let [first, second] = rig.says(["grant 0", "grant 1"]);
+    rig.filled(&first, 0..16);
+    rig.filled(&second, 0..3);
+    rig.says(["done 0"]);
+    rig.net.run_for(9 * timeout(14));
+    assert_eq!(held(rig.nic()), [0; 4]);
+    rig.qpn = other;
+    rig.asked_to_write(0, region.remote(), 8192).unwrap();
+    let [others, _] = rig.says(["grant 0", "grant 1"]);
+
+    // While it waits, a NAK in the generation that it has ended shows life and lets nothing be sent.
+    rig.qpn = absent;
+    let mut data = packet(&second, 0);
+    let generation = data.flow.generation;
+    rig.told(Message::Resync { generation }, &[]).unwrap();
+    let [_, nak, _] = rig.says(["done 0", "lacks 1 from 16 0b1", "rnr 2 code 1"]);
+    assert!(matches!(message(&nak), Some((Message::Nak { from, .. }, _)) if from == data.flow));
+    data.flow.generation = generation.next();
+    assert_eq!(rig.written(data, FULL), Err(OutOfSequence));
+
+    rig.qpn = other;
+    rig.filled(&others, 0..16);
+    let [_, again, _] = rig.says(["done 0", "grant 1", "lacks 1 from 16 0b1111111111111111"]);
+    assert_eq!(packet(&again, 0), data);
+    rig.qpn = absent;
+    rig.filled(&again, 0..16);
+    rig.says(["done 1"]);
+}
+
+#[test]
+fn a_sender_with_its_own_timeout_is_given_up_after_56_of_them() {
+    let mut rig = Rig::with_tid(|_, _| ());
+    let (qp, region) = (rig.negotiated(), rig.grant(zeros(1), Access::WRITE));
+    rig.asked_to_write(0, region.remote(), 1).unwrap();
+    rig.net.run_for(55 * timeout(14));
+    assert_eq!(rig.events(), []);
+    rig.net.run_for(2 * timeout(14));
+    assert_eq!(rig.events(), [Event::Failed(qp.id(), Failure::RetryExceeded)]);
 }

@@ -58,7 +58,7 @@ pub(super) fn bad_lists() -> [Vec<u8>; 4] {
     })
 }
 
-fn words(frame: &Frame) -> String {
+pub(super) fn words(frame: &Frame) -> String {
     let Some((message, _)) = message(frame) else {
         return describe(frame).split(" was").next().unwrap().into();
     };

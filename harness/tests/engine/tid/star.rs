@@ -54,7 +54,18 @@ impl Star {
         spokes: u8,
         adjust: impl Fn(&mut Settings, &mut Capacity),
     ) -> Self {
-        let mut net = Network::new(seed);
+        let mut star = Self::dialled(Network::new(seed), &Dial::DEFAULT, spokes, adjust);
+        star.net.settle().unwrap();
+        star
+    }
+
+    /// The same on `net`, as soon as the connections are up.
+    pub(super) fn dialled(
+        mut net: Network,
+        dial: &Dial<'_>,
+        spokes: u8,
+        adjust: impl Fn(&mut Settings, &mut Capacity),
+    ) -> Self {
         let hub = Node::new(&mut net, 100, &adjust);
         let listener = net[hub.host].listen((address(100, false), 7174).into()).unwrap();
         let spokes = (1..=spokes).map(|number| {
@@ -62,7 +73,7 @@ impl Star {
             let [ours, hubs] = [&node, &hub].map(|node| {
                 net[node.host].open::<Rc>(&QpConfig::new(&node.pd, &node.cq), Access::ALL).unwrap()
             });
-            let ours = net[node.host].connect(ours, listener.address(), &Dial::DEFAULT).unwrap();
+            let ours = net[node.host].connect(ours, listener.address(), dial).unwrap();
             let request = net.run_until(|net| net[hub.host].incoming(&listener)).unwrap();
             let hubs = net[hub.host].accept(request, hubs, &Offer::DEFAULT).unwrap();
             let [conn, at_hub] = [(node.host, ours), (hub.host, hubs)].map(|(host, conn)| {
@@ -72,7 +83,6 @@ impl Star {
             Spoke { node, conn, at_hub }
         });
         let spokes = spokes.collect();
-        net.settle().unwrap();
         Self { net, hub, spokes }
     }
 }

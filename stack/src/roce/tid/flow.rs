@@ -24,6 +24,8 @@ pub(super) enum GrantState {
 pub(super) struct Segment {
     /// Freed as soon as nothing is missing.
     pub(super) entry: Ix,
+    /// What the sender calls it: the name of the entry that it was first granted.
+    pub(super) tid: Tid,
     pub(super) len: u32,
     /// The sequence number of its first packet.
     pub(super) start: u16,
@@ -67,13 +69,9 @@ impl Tail {
 }
 
 impl Segment {
-    pub(super) fn tid(&self) -> Tid {
-        Tid::of_slot(u32::try_from(self.entry.position()).unwrap_or(0))
-    }
-
     /// The bit of a packet of `len` bytes, if it is one that is missing, in just its own place.
     pub(super) fn check(&self, data: &Data, len: usize, mtu: Mtu) -> Result<u64, DropReason> {
-        if data.tid != self.tid() {
+        if data.tid != self.tid {
             return Err(DropReason::ForeignEntry);
         }
         let index = u32::from(data.flow.sequence.wrapping_sub(self.start));
@@ -131,6 +129,17 @@ impl Flow {
     /// The segments for which a sink keeps a flow that another is waiting for.
     pub(super) const TURN: u8 = WINDOW;
 
+    /// Makes a new flow go on from where one that has lapsed was unfinished.
+    pub(super) const fn resume_at(&mut self, sequence: u16) {
+        self.frontier = sequence;
+        self.expected = sequence;
+    }
+
+    /// The sequence number that its oldest segment starts at, or else its next will.
+    pub(super) fn first_sequence(&self) -> u16 {
+        self.segments.front().map_or(self.frontier, |segment| segment.start)
+    }
+
     pub(super) fn unfinished(&self) -> impl Iterator<Item = &Segment> {
         self.segments.iter().filter(|segment| segment.missing != 0)
     }
@@ -145,13 +154,16 @@ impl Flow {
     }
 
     /// Adds a segment. The sink has checked that it fits the window, and ends before the sync point.
-    pub(super) fn grant(&mut self, entry: Ix, len: u32, mtu: Mtu) {
+    ///
+    /// If it `has_lapsed`, the sender may have the grant or not, so its packets are asked for as well.
+    pub(super) fn grant(&mut self, (entry, tid): (Ix, Tid), len: u32, has_lapsed: bool, mtu: Mtu) {
         let (start, packets) = (self.frontier, mtu.packets(len));
         let missing = first_packets(packets);
         self.frontier = start.saturating_add(packets.try_into().unwrap_or(u16::MAX));
         self.grants = self.grants.saturating_add(1);
-        let (grant, tail) = (GrantState::Due, Tail::NONE);
-        let segment = Segment { entry, len, start, grant, missing, to_ask: 0, tail };
+        let (grant, to_ask) =
+            if has_lapsed { (GrantState::DueAgain, missing) } else { (GrantState::Due, 0) };
+        let segment = Segment { entry, tid, len, start, grant, missing, to_ask, tail: Tail::NONE };
         self.segments.push_back(segment).ok().expected();
     }
 

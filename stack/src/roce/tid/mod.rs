@@ -28,6 +28,7 @@
 mod allocator;
 mod flow;
 mod hooks;
+mod lease;
 mod negotiation;
 mod peer;
 mod read_responder;

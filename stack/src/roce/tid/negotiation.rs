@@ -3,17 +3,25 @@
 use super::{Settings, WINDOW};
 use crate::Mtu;
 use crate::Rkey;
+use crate::roce::rc::requester::timeout::Timeout;
 use crate::wire::roce::{Atomic, Operation, TimeoutCode};
 use crate::wire::tid::{PAGE, Parameters};
 
 /// As many as a bitmap has bits.
 const MAX_SEGMENT_PACKETS: u32 = u64::BITS;
 
-/// A peer cannot hold its grants for longer by naming a longer timeout than this, 4.3 s.
+/// 4.3 s. A longer timeout, or none, counts as this.
 pub(super) const MAX_TIMEOUT: TimeoutCode = TimeoutCode::new(20);
+
+/// What a timeout that adapts is offered as: its first wait, of 268 ms. A receiver that reaps after 56
+/// of them rides out 15 s.
+pub(super) const FIRST_TIMEOUT: TimeoutCode = TimeoutCode::new(16);
 
 /// A sender gives up after 27 of its timeouts at most, so a live one is never reaped.
 const REAPER_TIMEOUTS: u64 = 56;
+
+/// One whose timeout adapts gives up within this time, in nanoseconds.
+const LONGEST_SILENCE: u64 = 26_000_000_000;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Agreement {
@@ -25,7 +33,8 @@ pub(super) struct Agreement {
     pub(super) timeout: TimeoutCode,
 }
 
-pub(super) fn offer(settings: &Settings, mtu: Mtu, timeout: TimeoutCode) -> Parameters {
+pub(super) fn offer(settings: &Settings, mtu: Mtu, timeout: &Timeout) -> Parameters {
+    let timeout = if timeout.adapts { timeout.code.max(FIRST_TIMEOUT) } else { timeout.code };
     let segment = settings.segment.min(settings.budget).min(mtu.span(MAX_SEGMENT_PACKETS));
     let mut parameters = Parameters::new(segment.max(PAGE), WINDOW, timeout);
     parameters.set_selective(settings.selective);
@@ -70,8 +79,9 @@ impl Agreement {
         })
     }
 
-    /// How long, in nanoseconds, grants are kept for a sender that delivers nothing.
-    pub(super) const fn reaper_wait(&self) -> u64 {
-        self.timeout.nanos().saturating_mul(REAPER_TIMEOUTS)
+    /// How long, in nanoseconds, a sender may deliver nothing, if this end's timeout `adapts` or not.
+    pub(super) const fn reaper_wait(&self, adapts: bool) -> u64 {
+        let wait = self.timeout.nanos().saturating_mul(REAPER_TIMEOUTS);
+        if adapts && wait < LONGEST_SILENCE { LONGEST_SILENCE } else { wait }
     }
 }

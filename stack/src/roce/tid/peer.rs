@@ -53,6 +53,8 @@ struct Responders {
     reads: ReadResponder,
     /// The next request is refused, as soon as those before it have been served.
     refusal: Option<Refusal>,
+    /// That of the reader's lease, from one run to the next.
+    read_slack: u8,
 }
 
 pub(super) struct Peer {
@@ -161,6 +163,7 @@ impl Peer {
                 writes: WriteResponder::new(Sink::new(plain.expected(), terms, place)),
                 reads: ReadResponder::NEW,
                 refusal: None,
+                read_slack: 0,
             });
         }
     }
@@ -170,7 +173,7 @@ impl Peer {
             Run::Plain => false,
             Run::Negotiating { is_due, .. } => *is_due,
             Run::Writing(writer) => writer.has_work(),
-            Run::Reading(reader) => reader.sink.next_to_report(allocator).is_some(),
+            Run::Reading(reader) => reader.has_work(allocator),
         };
         let is_responding = |it: &Responders| it.reads.has_work() || it.writes.has_work(allocator);
         is_requesting || self.agreed.as_ref().is_some_and(is_responding)
@@ -179,15 +182,18 @@ impl Peer {
     pub(super) fn deadline(&self) -> Option<Instant> {
         let retry = match &self.run {
             Run::Plain => None,
-            Run::Negotiating { timer, .. }
-            | Run::Writing(Writer { timer, .. })
-            | Run::Reading(Reader { timer, .. }) => timer.deadline(),
+            Run::Negotiating { timer, .. } | Run::Writing(Writer { timer, .. }) => timer.deadline(),
+            Run::Reading(reader) => reader.deadline(),
         };
-        retry.into_iter().chain(self.agreed.as_ref().and_then(|agreed| agreed.writes.reaper)).min()
+        retry
+            .into_iter()
+            .chain(self.agreed.as_ref().and_then(|agreed| agreed.writes.deadline()))
+            .min()
     }
 
     pub(super) fn check_timer<S: Storage>(
         &mut self,
+        plain: &Requester,
         allocator: &mut Allocator<S>,
         cx: &mut Context<'_, S>,
     ) {
@@ -197,19 +203,24 @@ impl Peer {
             Run::Writing(writer) => writer.check_timer(cx),
             Run::Reading(reader) => reader.check_timer(allocator, cx),
         }
-        if let Some(agreed) = &self.agreed {
-            agreed.writes.check_timer(cx);
+        if let Some(agreed) = &mut self.agreed {
+            agreed.writes.check_timer(plain.timeout.adapts, allocator, cx);
         }
     }
 
     /// Ends a run that has finished, and queues a fatal NAK once the requests before it are served.
     pub(super) fn settle<S: Storage>(&mut self, rc: &mut Rc, queues: &mut Queues<'_, S>) {
-        if let Run::Writing(Writer { requests, .. })
-        | Run::Reading(Reader { sink: Sink { requests, .. }, .. }) = &self.run
-            && requests.is_empty()
+        if let Run::Writing(Writer { requests, timer, .. })
+        | Run::Reading(Reader { sink: Sink { requests, .. }, timer }) = &self.run
         {
-            rc.requester.resume_at(requests.end);
-            self.run = Run::Plain;
+            rc.requester.resume_at(requests.finished);
+            if requests.is_empty() {
+                rc.requester.take_back(timer.timeout);
+                if let (Run::Reading(reader), Some(agreed)) = (&self.run, &mut self.agreed) {
+                    agreed.read_slack = reader.sink.lease.slack;
+                }
+                self.run = Run::Plain;
+            }
         }
         if let Some(Responders { refusal: Some(refusal), writes, reads, .. }) = &self.agreed
             && writes.sink.requests.is_empty()
@@ -227,9 +238,11 @@ impl Peer {
             (_, Run::Plain) => false,
             (Operation::AtomicAck { .. }, &Run::Negotiating { psn, .. }) => header.psn == psn,
             (Operation::Ack(aeth), run) => match aeth.syndrome() {
-                Some(Syndrome::Ack { .. }) => {
-                    matches!(run, Run::Writing(it) if it.holds(header.psn))
-                }
+                Some(Syndrome::Ack { .. }) => match run {
+                    Run::Writing(writer) => writer.holds(header.psn),
+                    Run::Reading(reader) => !reader.sink.has_grants(),
+                    Run::Negotiating { .. } | Run::Plain => false,
+                },
                 nak => nak.is_some(),
             },
             _ => false,
@@ -269,6 +282,10 @@ impl Peer {
     ) -> Result<(), DropReason> {
         let failure = match (syndrome, &mut self.run) {
             (Syndrome::Ack { .. }, Run::Writing(writer)) => return writer.take_ack(psn, None, cx),
+            (Syndrome::Ack { .. }, Run::Reading(reader)) => {
+                reader.take_ack(allocator, cx);
+                return Ok(());
+            }
             (Syndrome::Nak(Nak::InvalidRequest), _) => Failure::RemoteInvalidRequest,
             (Syndrome::Nak(Nak::RemoteAccess), _) => Failure::RemoteAccess,
             (Syndrome::Nak(Nak::RemoteOperation), _) => Failure::RemoteOperation,
@@ -320,12 +337,12 @@ impl Peer {
                 return writer.take_nak(psn, from, missing, cx);
             }
             (Message::Resync { generation }, _) => {
-                agreed.writes.resync(generation, allocator);
+                agreed.writes.resync(generation, cx.now, allocator);
                 return Ok(());
             }
             (Message::WriteRequest { psn, target }, _) => match plain.order(psn) {
                 Order::Unexpected => return Err(plain.reject()),
-                Order::Repeated => return agreed.writes.repeat(psn, allocator),
+                Order::Repeated => return agreed.writes.repeat(psn, cx.now, allocator),
                 Order::Next => plain
                     .require_message_boundary()
                     .and_then(|()| agreed.writes.accept(psn, &target, allocator, cx)),
@@ -355,17 +372,27 @@ impl Peer {
         cx: &mut Context<'_, S>,
         tx: &mut TxBuffer<'_>,
     ) -> Option<Written> {
+        // A probe takes nothing from the send queue, so it may go whoever has that.
+        let may_send = !self.claim_queue(&mut rc.requester, allocator.settings.threshold, cx)
+            || rc.requester.owes_probe();
+        // A plain request that does not ask in its turn loses its place in the line for the budget.
+        if may_send
+            && cx.budget.is_contended()
+            && cx.may_request()
+            && rc.requester.transmit(cx, tx).is_some()
+        {
+            return Some(Written);
+        }
         if let Some(Responders { writes, .. }) = &mut self.agreed
             && (rc.responder.answer(self.offer, cx, tx).is_some()
                 || writes.transmit(allocator, &rc.responder, cx, tx).is_some())
         {
             return Some(Written);
         }
-        let has_queue = self.claim_queue(&mut rc.requester, allocator.settings.threshold, cx);
         (0..3).find_map(|_| match self.lane {
             Lane::Run => {
                 self.lane = Lane::Reads;
-                self.request(allocator, cx, tx)
+                self.request(&rc.requester, allocator, cx, tx)
             }
             Lane::Reads => {
                 self.lane = Lane::Plain;
@@ -373,7 +400,7 @@ impl Peer {
             }
             Lane::Plain => {
                 self.lane = Lane::Run;
-                rc.transmit(!has_queue && cx.may_request(), cx, tx)
+                rc.transmit(may_send && cx.may_request(), cx, tx)
             }
         })
     }
@@ -386,7 +413,8 @@ impl Peer {
         threshold: u32,
         cx: &mut Context<'_, S>,
     ) -> bool {
-        let (Run::Plain, Some(Responders { terms, .. })) = (&self.run, &self.agreed) else {
+        let (Run::Plain, Some(Responders { terms, read_slack, .. })) = (&self.run, &self.agreed)
+        else {
             return true;
         };
         let is_new = cx.queues.state.phase >= Phase::Rts && plain.is_at_new_request(&mut cx.queues);
@@ -396,7 +424,9 @@ impl Peer {
         if let Some(psn) = plain.idle_at() {
             let ([_, place], timer) = (self.places, Timer::new(plain, terms.timeout));
             self.run = if first.is_read {
-                Run::Reading(Reader { sink: Sink::new(psn, *terms, place), timer })
+                let mut sink = Sink::new(psn, *terms, place);
+                sink.lease.slack = *read_slack;
+                Run::Reading(Reader::new(sink, timer, cx))
             } else {
                 Run::Writing(Writer::new(psn, *terms, timer))
             };
@@ -407,6 +437,7 @@ impl Peer {
     /// Writes the run's next packet.
     fn request<S: Storage>(
         &mut self,
+        plain: &Requester,
         allocator: &mut Allocator<S>,
         cx: &mut Context<'_, S>,
         tx: &mut TxBuffer<'_>,
@@ -415,7 +446,7 @@ impl Peer {
         match &mut self.run {
             Run::Plain => None,
             Run::Negotiating { psn, is_due, timer } => {
-                core::mem::take(is_due).then(|| timer.start(cx.now))?;
+                core::mem::take(is_due).then(|| timer.start(cx))?;
                 let request = negotiation::request(self.offer);
                 tx.write_empty(&Header::new(Service::Rc, cx.peer_qpn, *psn, request))
             }
@@ -427,7 +458,7 @@ impl Peer {
                 if extend(&mut reader.sink.requests, true, &mut cx.queues, threshold) {
                     reader.sink.plan(allocator);
                 }
-                reader.transmit(allocator, cx, tx)
+                reader.transmit(plain, allocator, cx, tx)
             }
         }
     }

@@ -1,16 +1,22 @@
 //! The side that receives data, and so grants it: a WRITE's responder, or a READ's requester.
+//!
+//! When the peer falls silent, its grants lapse: their flow, entries and bytes go to others, and what
+//! had arrived of them is forgotten. Nothing on the wire can tell the peer so. When it is back, each is
+//! therefore granted again with the name and the sequence numbers that it had.
 
+use super::WINDOW;
 use super::allocator::{Allocation, Allocator};
 use super::flow::{Flow, GrantState, Segment, Tail};
+use super::lease::Lease;
 use super::negotiation::Agreement;
 use super::requests::{Request, Requests, Span};
-use crate::Psn;
 use crate::counting::bump;
 use crate::invariant::{Expected, broken};
 use crate::roce::{Counters, DropReason};
 use crate::storage::Storage;
 use crate::table::Ix;
-use crate::wire::tid::{Data, FlowPsn, Generation};
+use crate::wire::tid::{Data, FlowPsn, Generation, Tid};
+use crate::{Instant, Psn};
 
 /// What a sink holds, and waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,6 +28,8 @@ enum State {
     Open(Ix),
     /// It grants nothing until all that is granted has arrived, and then gives up the flow.
     Sync(Ix),
+    /// It has work, but holds and asks for nothing until the peer is heard from.
+    Dormant,
 }
 
 /// A packet that has passed every check. [`Sink::commit`] takes only this, and only
@@ -40,6 +48,13 @@ pub(super) struct Sink {
     pub(super) terms: Agreement,
     /// Every segment that is granted and unfinished is in this one.
     pub(super) generation: Generation,
+    pub(super) lease: Lease,
+    /// So many segments from `requests.granted` on have been granted before, and have lapsed.
+    pub(super) lapsed: u8,
+    /// The sequence number of the oldest unfinished segment, while some have lapsed and it has no flow.
+    sequence: u16,
+    /// What the last segments to be granted are called, by the low bits of their PSNs.
+    names: [Tid; WINDOW as usize],
     state: State,
     place: Ix,
 }
@@ -51,6 +66,10 @@ impl Sink {
             requests: Requests::new(psn, terms.segment),
             terms,
             generation: Generation::new(psn.get()).next(),
+            lease: Lease::NEW,
+            lapsed: 0,
+            sequence: 0,
+            names: [Tid::new(0); _],
             state: State::Idle,
             place,
         }
@@ -58,7 +77,7 @@ impl Sink {
 
     const fn flow_ix(&self) -> Option<Ix> {
         match self.state {
-            State::Idle | State::AwaitingFlow => None,
+            State::Idle | State::AwaitingFlow | State::Dormant => None,
             State::AwaitingEntry(flow) | State::Open(flow) | State::Sync(flow) => Some(flow),
         }
     }
@@ -74,9 +93,48 @@ impl Sink {
         self.requests.finished != self.requests.granted
     }
 
+    pub(super) fn is_dormant(&self) -> bool {
+        self.state == State::Dormant
+    }
+
+    /// The sequence number at which the oldest unfinished segment starts.
+    pub(super) fn first_sequence<S: Storage>(&self, allocator: &mut Allocator<S>) -> u16 {
+        self.flow(allocator).map_or(self.sequence, |flow| flow.first_sequence())
+    }
+
+    /// When what it holds or waits for lapses.
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        let is_active = !matches!(self.state, State::Idle | State::Dormant);
+        is_active.then(|| self.lease.end(self.terms.timeout))
+    }
+
+    pub(super) fn check_lease<S: Storage>(&mut self, now: Instant, allocator: &mut Allocator<S>) {
+        if self.deadline().is_none_or(|deadline| now < deadline) {
+            return;
+        }
+        let Requests { finished, granted, .. } = self.requests;
+        let segments = u8::try_from(granted.since(finished)).unwrap_or(WINDOW);
+        self.lapsed = self.lapsed.saturating_add(segments);
+        self.sequence = self.first_sequence(allocator);
+        self.requests.granted = finished;
+        self.lease.expects_data = false;
+        self.lease.is_on_trial = self.lapsed != 0;
+        self.release(allocator);
+        self.state = State::Dormant;
+    }
+
+    /// Notes that the peer is there, and queues again if it had been silent.
+    pub(super) fn note_heard<S: Storage>(&mut self, now: Instant, allocator: &mut Allocator<S>) {
+        self.lease.note_heard(now);
+        if self.is_dormant() {
+            self.state = State::Idle;
+        }
+        self.plan(allocator);
+    }
+
     /// If it has work and no grant: about how long that will last, in nanoseconds.
     pub(super) fn wait<S: Storage>(&self, allocator: &Allocator<S>) -> Option<u64> {
-        (!self.has_grants() && !self.requests.is_empty())
+        (!self.has_grants() && !self.requests.is_empty() && !self.is_dormant())
             .then(|| allocator.wait(self.terms.segment, self.state == State::AwaitingFlow))
     }
 
@@ -86,11 +144,12 @@ impl Sink {
         if let (State::Open(ix), Some(len)) = (self.state, wanted)
             && let Some(flow) = allocator.flows.row(ix)
         {
+            let window = if self.lease.is_on_trial { 1 } else { self.terms.window };
             if flow.is_spent(self.terms.mtu.packets(len))
                 || (flow.has_had_its_turn() && allocator.is_short_of_flows())
             {
                 self.state = State::Sync(ix);
-            } else if flow.segments.len() < self.terms.window.into() {
+            } else if flow.segments.len() < window.into() {
                 allocator.ask_for_entry(self.place, len);
                 self.state = State::AwaitingEntry(ix);
             }
@@ -111,11 +170,23 @@ impl Sink {
         allocator: &mut Allocator<S>,
     ) {
         match (allocation, self.state) {
-            (Allocation::Flow(flow), _) => self.state = State::Open(flow),
-            (Allocation::Entry(entry, len), State::AwaitingEntry(ix)) => {
-                if let Some(flow) = self.flow(allocator) {
-                    flow.grant(entry, len, self.terms.mtu);
+            (Allocation::Flow(flow), _) => {
+                self.state = State::Open(flow);
+                if let Some(flow) = self.flow(allocator).filter(|_| self.lapsed != 0) {
+                    flow.resume_at(self.sequence);
                 }
+            }
+            (Allocation::Entry(entry, len), State::AwaitingEntry(ix)) => {
+                let (flow, has_lapsed) = (self.flow(allocator), self.lapsed != 0);
+                let slot = self.requests.granted.get().checked_rem(WINDOW.into());
+                let name = slot.and_then(|slot| self.names.get_mut(slot as usize));
+                if let Some((flow, name)) = flow.zip(name).expected() {
+                    if !has_lapsed {
+                        *name = Tid::of_slot(u32::try_from(entry.position()).unwrap_or(0));
+                    }
+                    flow.grant((entry, *name), len, has_lapsed, self.terms.mtu);
+                }
+                self.lapsed = self.lapsed.saturating_sub(1);
                 self.state = State::Open(ix);
                 self.requests.granted = self.requests.granted.plus(1);
             }
@@ -124,18 +195,21 @@ impl Sink {
         self.plan(allocator);
     }
 
-    /// Gives up all that it holds and waits for. The new generation fences what is still in flight.
+    /// Gives up all that it holds and waits for. A new generation fences what is still in flight,
+    /// unless that is still wanted.
     pub(super) fn release<S: Storage>(&mut self, allocator: &mut Allocator<S>) {
         match self.state {
             State::AwaitingFlow => allocator.withdraw_from_flows(self.place),
             State::AwaitingEntry(_) => allocator.withdraw_from_entries(self.place),
-            State::Idle | State::Open(_) | State::Sync(_) => {}
+            State::Idle | State::Open(_) | State::Sync(_) | State::Dormant => {}
         }
         if let Some(flow) = self.flow_ix() {
             allocator.free_flow(flow);
         }
         self.state = State::Idle;
-        self.generation = self.generation.next();
+        if self.lapsed == 0 {
+            self.generation = self.generation.next();
+        }
     }
 
     /// The oldest segment whose grant or NAK is still to be sent, with its PSN and its first packet's.
@@ -168,16 +242,25 @@ impl Sink {
     /// It is dropped, to be asked for again, if an earlier, unfinished segment `clashes` with its own: that one's
     /// packets, sent again, or its held tail would overwrite it.
     pub(super) fn admit<S: Storage>(
-        &self,
+        &mut self,
         data: &Data,
         len: usize,
+        now: Instant,
         allocator: &mut Allocator<S>,
         clashes: impl Fn(&Span, &Span) -> bool,
     ) -> Result<Admitted, DropReason> {
         if data.flow.generation != self.generation {
             return Err(DropReason::StaleGeneration);
         }
-        let Requests { finished, .. } = self.requests;
+        let Requests { finished, granted, .. } = self.requests;
+        if data.psn.since(granted) < self.lapsed.into() {
+            // It is asked for when its segment is granted again.
+            if !self.has_grants() {
+                self.lease.note_data(now, false);
+                self.note_heard(now, allocator);
+            }
+            return Err(DropReason::OutOfSequence);
+        }
         let unknown = match data.psn.is_behind(finished) {
             true => DropReason::Duplicate,
             false => DropReason::ForeignEntry,
@@ -209,6 +292,7 @@ impl Sink {
     pub(super) fn commit<S: Storage>(
         &mut self,
         packet: &Admitted,
+        now: Instant,
         allocator: &mut Allocator<S>,
         counters: &mut Counters,
         mut on_finished: impl FnMut(&Request, &Tail),
@@ -218,17 +302,23 @@ impl Sink {
         segment.missing &= !packet.bit;
         segment.to_ask &= !packet.bit;
         segment.tail = packet.tail.unwrap_or(segment.tail);
-        let Segment { entry, len, missing: 0, .. } = *segment else { return };
-        segment.grant = GrantState::Sent;
-        bump(&mut counters.tid_segments);
-        flow.note_finished_segment();
-        while let Some(&Segment { missing: 0, tail, .. }) = flow.segments.front() {
-            flow.segments.pop_front();
-            if let Some(request) = self.requests.finish_segment() {
-                on_finished(&request, &tail);
+        let may_grant_more = segment.missing == 0 || self.lease.is_on_trial;
+        if let Segment { entry, len, missing: 0, .. } = *segment {
+            segment.grant = GrantState::Sent;
+            flow.note_finished_segment();
+            while let Some(&Segment { missing: 0, tail, .. }) = flow.segments.front() {
+                flow.segments.pop_front();
+                bump(&mut counters.tid_segments);
+                if let Some(request) = self.requests.finish_segment() {
+                    self.lease.note_finished_request();
+                    on_finished(&request, &tail);
+                }
             }
+            allocator.free_entry(entry, len);
         }
-        allocator.free_entry(entry, len);
-        self.plan(allocator);
+        self.lease.note_data(now, self.has_grants());
+        if may_grant_more {
+            self.plan(allocator);
+        }
     }
 }

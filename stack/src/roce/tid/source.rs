@@ -39,6 +39,11 @@ impl SegmentGrant {
         self.unsent != 0
     }
 
+    /// Whether its last packet has been sent.
+    pub(super) fn has_ended(&self, mtu: Mtu) -> bool {
+        self.frontier >= mtu.packets(self.len)
+    }
+
     /// Takes the first packet that is wanted, and returns it with its length.
     pub(super) fn next_packet(
         &mut self,

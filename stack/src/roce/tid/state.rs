@@ -46,7 +46,7 @@ impl<S: Storage> TidState<S> {
     /// The row of RC queue pair `ix`, which is given one if it has none and there is room.
     fn enrol(&mut self, qp: &mut Qp, ix: Ix) -> Option<&mut Peer> {
         if qp.tid_peer.is_none() {
-            let timeout = qp.rc()?.requester.timeout.code;
+            let timeout = &qp.rc()?.requester.timeout;
             let offer = negotiation::offer(&self.allocator.settings, qp.mtu, timeout);
             let peer = Peer::new(self.peers.vacancy().ok()?, ix, offer)?;
             qp.tid_peer = self.peers.insert(peer).ok();
@@ -130,8 +130,8 @@ impl<S: Storage> TidState<S> {
     }
 
     pub(super) fn check_timer(&mut self, open: &mut OpenQp<'_, S>) {
-        if let Some((peer, allocator)) = self.open(open.qp) {
-            peer.check_timer(allocator, &mut open.cx);
+        if let Some(((peer, allocator), rc)) = self.open(open.qp).zip(open.qp.rc()) {
+            peer.check_timer(&rc.requester, allocator, &mut open.cx);
             self.settle_and_wake(open);
         }
     }

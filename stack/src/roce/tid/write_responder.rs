@@ -30,13 +30,15 @@ pub(super) struct WriteResponder {
     pub(super) sink: Sink,
     owes_ack: bool,
     rnr: Rnr,
-    /// When the grants are taken back, if no data comes first.
-    pub(super) reaper: Option<Instant>,
+    /// The generation that a RESYNC has ended, while its sender waits to have its lapsed grants back.
+    on_hold: Option<Generation>,
+    /// From then on a sender whose lease has lapsed is dead, unless data comes first.
+    reaper: Option<Instant>,
 }
 
 impl WriteResponder {
     pub(super) const fn new(sink: Sink) -> Self {
-        Self { sink, owes_ack: false, rnr: Rnr::Due, reaper: None }
+        Self { sink, owes_ack: false, rnr: Rnr::Due, on_hold: None, reaper: None }
     }
 
     /// Takes a new REQ, and returns the PSNs that it uses.
@@ -50,7 +52,7 @@ impl WriteResponder {
         let (at, len) = (remote(target), target.len.get());
         authorize(&mut cx.queues, at, len, Access::WRITE)?;
         let psns = self.sink.requests.push(psn, at, len).ok_or(Refusal::Invalid)?;
-        self.sink.plan(allocator);
+        self.note_heard(cx.now, allocator);
         Ok(psns)
     }
 
@@ -58,9 +60,11 @@ impl WriteResponder {
     pub(super) fn repeat<S: Storage>(
         &mut self,
         psn: Psn,
+        now: Instant,
         allocator: &mut Allocator<S>,
     ) -> Result<(), DropReason> {
         let span = self.sink.requests.span(psn).ok_or(DropReason::Duplicate)?;
+        self.note_heard(now, allocator);
         self.sink.resend_grants(psn, span.request.end, allocator);
         if self.rnr == Rnr::Sent {
             self.rnr = Rnr::Due;
@@ -77,7 +81,7 @@ impl WriteResponder {
         plain: &mut Responder,
         cx: &mut Context<'_, S>,
     ) -> Result<(), DropReason> {
-        let mut packet = self.sink.admit(data, payload.len(), allocator, Span::overlaps)?;
+        let mut packet = self.sink.admit(data, payload.len(), cx.now, allocator, Span::overlaps)?;
         let (at, finished) =
             (packet.span.at().plus(data.offset.into()), self.sink.requests.finished);
         let len = u32::try_from(payload.len()).map_err(|_| DropReason::OutsideEntry)?;
@@ -98,8 +102,8 @@ impl WriteResponder {
             packet.tail = Some(tail);
         }
         place.get_mut(..front.len()).ok_or(DropReason::OutsideEntry)?.copy_from_slice(front);
-        let Context { queues, counters, .. } = cx;
-        self.sink.commit(&packet, allocator, counters, |request, tail| {
+        let Context { now, queues, counters, .. } = cx;
+        self.sink.commit(&packet, *now, allocator, counters, |request, tail| {
             let at = request.at.plus(request.len.wrapping_sub(tail.len()).into());
             if queues.state.has_failed() {
                 return;
@@ -112,7 +116,7 @@ impl WriteResponder {
             }
         });
         self.owes_ack |= self.sink.requests.finished != finished;
-        self.reaper = self.sink.has_grants().then(|| self.reaping_time(cx.now));
+        self.reaper = None;
         if !self.sink.has_grants() {
             self.rnr = Rnr::Due;
         }
@@ -120,22 +124,52 @@ impl WriteResponder {
     }
 
     /// Takes a RESYNC. A repeat is answered alike, but ends no second generation.
-    pub(super) fn resync<S: Storage>(&mut self, ended: Generation, allocator: &mut Allocator<S>) {
+    pub(super) fn resync<S: Storage>(
+        &mut self,
+        ended: Generation,
+        now: Instant,
+        allocator: &mut Allocator<S>,
+    ) {
+        self.note_heard(now, allocator);
         self.owes_ack = true;
         if let Some(flow) = self.sink.flow(allocator).filter(|_| self.sink.has_grants()) {
             flow.ask_for_all();
-            if ended == self.sink.generation {
-                self.sink.generation = ended.next();
-            }
+        } else if self.sink.lapsed != 0 {
+            self.on_hold = Some(ended);
+        } else {
+            return;
+        }
+        if ended == self.sink.generation {
+            self.sink.generation = ended.next();
         }
     }
 
-    fn reaping_time(&self, now: Instant) -> Instant {
-        now.plus_nanos(self.sink.terms.reaper_wait())
+    fn note_heard<S: Storage>(&mut self, now: Instant, allocator: &mut Allocator<S>) {
+        if self.sink.is_dormant() {
+            self.rnr = Rnr::Due;
+            // One that was only waiting for its turn has owed no data.
+            self.reaper = self.reaper.filter(|_| self.sink.lapsed != 0);
+        }
+        self.sink.note_heard(now, allocator);
     }
 
-    pub(super) fn check_timer<S: Storage>(&self, cx: &mut Context<'_, S>) {
-        if self.reaper.is_some_and(|deadline| deadline <= cx.now) {
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        if self.sink.is_dormant() { self.reaper } else { self.sink.deadline() }
+    }
+
+    /// Acts on the lease and the reaper. This end's own timeout `adapts`, or does not.
+    pub(super) fn check_timer<S: Storage>(
+        &mut self,
+        adapts: bool,
+        allocator: &mut Allocator<S>,
+        cx: &mut Context<'_, S>,
+    ) {
+        self.sink.check_lease(cx.now, allocator);
+        let Sink { lease, terms, .. } = &self.sink;
+        if self.sink.is_dormant()
+            && *self.reaper.get_or_insert(lease.since.plus_nanos(terms.reaper_wait(adapts)))
+                <= cx.now
+        {
             bump(&mut cx.counters.tid_reaped);
             cx.queues.fail(Failure::RetryExceeded);
         }
@@ -153,6 +187,7 @@ impl WriteResponder {
 
     pub(super) fn has_work<S: Storage>(&self, allocator: &mut Allocator<S>) -> bool {
         self.owes_ack
+            || self.on_hold.is_some()
             || self.sink.next_to_report(allocator).is_some()
             || self.owed_wait(allocator).is_some()
     }
@@ -171,6 +206,13 @@ impl WriteResponder {
                 .write_tid(&Message::Ack { psn, generation }, cx.peer_qpn, 0)
                 .map(|_| Written);
         }
+        // A sender that has grants ignores an RNR NAK. This NAK shows it that the receiver is alive,
+        // and as it starts no generation, the sender goes on waiting for one.
+        if let Some(generation) = self.on_hold.take().filter(|_| !self.sink.has_grants()) {
+            let from = FlowPsn { generation, sequence: self.sink.first_sequence(allocator) };
+            let nak = Message::Nak { psn: requests.finished, from, missing: 1 };
+            return tx.write_tid(&nak, cx.peer_qpn, 0).map(|_| Written);
+        }
         let Some((psn, start, segment)) = self.sink.next_to_report(allocator) else {
             let delay = RnrCode::at_least_nanos(self.owed_wait(allocator)?);
             self.rnr = Rnr::Sent;
@@ -180,15 +222,15 @@ impl WriteResponder {
         };
         if core::mem::replace(&mut segment.grant, GrantState::Sent) != GrantState::Sent {
             self.rnr = Rnr::Clear;
-            self.reaper = self.reaper.or(Some(self.reaping_time(cx.now)));
-            let entry = Entry::covering(segment.len, segment.tid());
+            self.sink.lease.note_grant_sent(cx.now);
+            let entry = Entry::covering(segment.len, segment.tid);
             return tx.write_grant(&Message::WriteResponse { psn, start }, cx.peer_qpn, entry);
         }
 
         let mut missing = core::mem::take(&mut segment.to_ask);
         let sequence = start.sequence.wrapping_add(missing.trailing_zeros().try_into().ok()?);
-        if !self.sink.terms.selective {
-            // This one NAK asks for all that follows.
+        if !self.sink.terms.selective && self.sink.lapsed == 0 {
+            // This one NAK asks for all that follows, so all of that must be granted.
             missing = 0;
             self.sink.flow(allocator)?.segments.iter_mut().for_each(|later| later.to_ask = 0);
         }

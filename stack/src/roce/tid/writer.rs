@@ -92,7 +92,7 @@ impl Writer {
         } else {
             return self.write_data(cx, tx);
         };
-        self.timer.start(cx.now);
+        self.timer.start(cx);
         tx.write_tid(&message, cx.peer_qpn, 0).map(|_| Written)
     }
 
@@ -104,14 +104,18 @@ impl Writer {
         let may_send = self.state == State::Sending && cx.pace.allows_data();
         let granted = self.grants.iter_mut().find(|granted| may_send && granted.is_wanted())?;
         let span = self.requests.span(granted.psn).expected()?;
+        let had_ended = granted.has_ended(cx.mtu);
         let (data, len) = granted.next_packet(self.generation, cx.mtu, cx.counters);
+        if data.ends_segment && !had_ended {
+            self.timer.timeout.note_sent(cx.now, data.psn.plus(1).since(self.requests.finished));
+        }
         let is_last = data.ends_segment && data.psn.plus(1) == span.request.end;
         let payload = tx.write_tid(&Message::WriteData { data, is_last }, cx.peer_qpn, len)?;
         if cx.queues.read_nth(span.nth, span.offset.wrapping_add(data.offset), payload).is_err() {
             cx.queues.fail(Failure::LocalMemory);
             return None;
         }
-        self.timer.restart(cx.now);
+        self.timer.restart(cx);
         Some(Written)
     }
 
@@ -168,7 +172,7 @@ impl Writer {
         }
         self.requests.granted = psn.plus(1);
         self.is_recovering = false;
-        self.timer.reload(cx.now);
+        self.timer.reload(cx);
         Ok(())
     }
 
@@ -187,7 +191,7 @@ impl Writer {
         self.requests.position(psn).ok_or(DropReason::StaleResponse)?;
         self.adopt(generation.unwrap_or(self.generation));
         self.finish_before(psn.plus(1), cx);
-        self.timer.reload(cx.now);
+        self.timer.reload(cx);
         Ok(())
     }
 
@@ -210,9 +214,10 @@ impl Writer {
         }
         debug!("queue pair {:?}: TID NAK of segment {:?}", cx.queues.ix().position(), psn);
         bump(&mut cx.counters.losses_noticed);
+        self.timer.note_loss();
         self.adopt(from.generation);
         // The receiver's reaper ends a transfer that is answered and yet gets nowhere.
-        self.timer.reload(cx.now);
+        self.timer.reload(cx);
         Ok(())
     }
 
@@ -242,7 +247,8 @@ impl Writer {
         }
         bump(&mut cx.counters.rnr_waits);
         self.finish_before(psn, cx);
-        self.timer.wait_in_queue(delay, cx.now);
+        self.timer.timeout.reload();
+        self.timer.wait_in_queue(delay, cx);
         Ok(())
     }
 
@@ -268,6 +274,7 @@ impl Writer {
 
     fn finish_before<S: Storage>(&mut self, end: Psn, cx: &mut Context<'_, S>) {
         while self.requests.finished != end && self.grants.pop_front().is_some() {
+            self.timer.timeout.note_progress(cx.now, 1);
             if self.requests.finish_segment().is_some() {
                 cx.queues.finish_oldest(Status::Success);
             }

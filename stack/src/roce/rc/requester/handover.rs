@@ -1,6 +1,6 @@
 //! How the requester lends the send queue to TID RDMA, between two requests.
 
-use super::Requester;
+use super::{Requester, Timeout};
 use crate::Psn;
 use crate::device::Queues;
 use crate::storage::Storage;
@@ -19,12 +19,21 @@ impl Requester {
         (self.oldest == self.frontier).then_some(self.frontier)
     }
 
-    /// Takes the send queue back from TID RDMA, with every PSN before `psn` acknowledged.
+    /// Notes that TID RDMA has had every PSN before `psn` acknowledged. Plain requests go on from
+    /// there, and a probe takes the PSN before it.
     pub(in crate::roce) fn resume_at(&mut self, psn: Psn) {
         self.oldest = psn;
         self.unacked = psn;
         self.next = psn;
         self.frontier = psn;
         self.ack_requested = psn;
+    }
+
+    /// Keeps what TID RDMA has measured with its copy of the timeout, unless the application has
+    /// chosen another meanwhile.
+    pub(in crate::roce) const fn take_back(&mut self, timeout: Timeout) {
+        if self.timeout.adapts && timeout.adapts {
+            self.timeout = timeout;
+        }
     }
 }

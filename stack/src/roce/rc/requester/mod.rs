@@ -14,7 +14,7 @@ mod handover;
 mod keepalive;
 mod responses;
 mod sending;
-mod timeout;
+pub(in crate::roce) mod timeout;
 mod window;
 
 use core::time::Duration;

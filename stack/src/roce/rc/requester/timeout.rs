@@ -144,7 +144,7 @@ impl Timeout {
     }
 
     /// On a path that has just lost a packet, silence is more likely another loss than a busy peer.
-    pub(super) const fn set_lossy(&mut self, is_lossy: bool) {
+    pub(in crate::roce) const fn set_lossy(&mut self, is_lossy: bool) {
         self.lossy_for = if is_lossy { u8::MAX } else { 0 };
     }
 
