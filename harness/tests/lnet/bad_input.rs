@@ -44,8 +44,7 @@ fn costs_the_connection(error: Wrong, messages: impl Fn(Order, &Open) -> Vec<Vec
                 _ => {}
             }
         }
-        world[A].get(&bystander, keyway::lnet::Address::PING, zeros(100)).unwrap();
-        assert_eq!(world.done(A).result, Ok(48));
+        world.ping(A, &bystander);
         script.world.audit();
     }
 }

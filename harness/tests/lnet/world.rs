@@ -49,6 +49,8 @@ pub(crate) struct Node {
     pub(crate) host: HostId,
     pub(crate) lnet: Lnet<Heap>,
     pub(crate) events: VecDeque<Event<Buf>>,
+    /// Its program is stopped, and its NIC runs on.
+    pub(crate) is_stopped: bool,
     buffers: usize,
 }
 
@@ -94,7 +96,7 @@ impl World {
         let buffers = lnet.buffers_wanted();
         (0..buffers).for_each(|_| lnet.provide(zeros(MESSAGE_SIZE)).unwrap());
         lnet.listen(nic, PORT).unwrap();
-        Node { host, lnet, events: VecDeque::new(), buffers }
+        Node { host, lnet, events: VecDeque::new(), is_stopped: false, buffers }
     }
 
     /// Kills a node with no goodbye, and starts another in its place.
@@ -106,14 +108,15 @@ impl World {
 
     fn poll(&mut self) {
         let now = self.net.now();
-        for Node { host, lnet, events, .. } in &mut self.nodes {
+        for Node { host, lnet, events, .. } in self.nodes.iter_mut().filter(|it| !it.is_stopped) {
             events.extend(std::iter::from_fn(|| lnet.poll(&mut self.net[*host], now)));
         }
     }
 
     /// Goes to the next packet or deadline, but not beyond `limit`.
     fn step(&mut self, limit: Instant) {
-        let deadlines = self.nodes.iter().filter_map(|node| node.lnet.deadline());
+        let running = self.nodes.iter().filter(|node| !node.is_stopped);
+        let deadlines = running.filter_map(|node| node.lnet.deadline());
         self.net.advance(deadlines.fold(limit, Instant::min));
     }
 
@@ -170,14 +173,33 @@ impl World {
         [self.dial(from, to).unwrap(), self.accepted(to)]
     }
 
+    /// Checks that a peer answers, and that the node has no other news.
+    #[track_caller]
+    pub(crate) fn ping(&mut self, node: usize, peer: &Peer<Up>) {
+        self[node].get(peer, Address::PING, zeros(48)).unwrap();
+        assert_eq!(self.done(node).result, Ok(48));
+    }
+
+    /// What `work` returns, which must take less than so many virtual seconds.
+    #[track_caller]
+    pub(crate) fn within<T>(&mut self, seconds: f64, work: impl FnOnce(&mut Self) -> T) -> T {
+        let (started, outcome) = (self.net.now(), work(self));
+        let taken = self.net.now().since(started);
+        assert!(taken.as_secs_f64() < seconds, "it took {taken:?}");
+        outcome
+    }
+
     /// Stops every node, and checks that all its buffers, grants and queue pairs are free.
     #[track_caller]
     pub(crate) fn audit(mut self) {
         self.net.heal();
-        self.nodes.iter_mut().for_each(|node| node.lnet.stop(&mut self.net[node.host]));
+        for node in &mut self.nodes {
+            node.is_stopped = false;
+            node.lnet.stop(&mut self.net[node.host]);
+        }
         self.run_until(|world| world.nodes.iter().all(|node| node.lnet.is_idle()).then_some(()));
         self.net.settle().unwrap();
-        for Node { host, lnet, events, buffers } in self.nodes {
+        for Node { host, lnet, events, buffers, .. } in self.nodes {
             assert!(events.iter().all(|event| !matches!(event, Event::Done(_))), "{events:?}");
             let nic = &mut self.net[host];
             assert_eq!(lnet.destroy(nic).unwrap().count(), buffers);

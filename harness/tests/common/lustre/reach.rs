@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use keyway::Remote;
 use keyway::lnet::{
-    Address, Bulk, Capacity, Config, Done, Event, Lnet, MESSAGE_SIZE, Peer, Tables,
+    Address, Bulk, Call, Capacity, Config, Done, Event, Lnet, MESSAGE_SIZE, Peer, Tables,
 };
 use keyway::state::Up;
 use keyway_harness::sim::model::salted;
@@ -82,6 +82,7 @@ impl<H: Host + 'static> Rig<H> {
         self.a_sinks_old_bytes_are_never_reported_as_data();
         self.a_key_works_only_on_its_connection_and_until_its_transfer_ends();
         self.a_peer_reads_only_a_sources_bytes();
+        self.a_peer_neither_reads_a_sink_nor_writes_a_source();
         self.a_short_source_arrives_whole();
     }
 
@@ -157,6 +158,30 @@ impl<H: Host + 'static> Rig<H> {
         assert_eq!(self.lustre.read(&link, from.plus(len as u64), 1), None);
         assert!(self.done().result.is_err() && self.done().result.is_err());
         self.disconnect(link);
+    }
+
+    pub(crate) fn a_peer_neither_reads_a_sink_nor_writes_a_source(&mut self) {
+        for call in [Call::Accept, Call::Get, Call::Put] {
+            let (link, peer) = self.connect(true);
+            let granted = if call == Call::Accept {
+                self.offer(&link, SINKS[2]).1
+            } else {
+                let (bulk, at) = (self.bulk(SINKS[2]), Address::new(1, 1));
+                match call {
+                    Call::Get => self.node.borrow_mut().lnet.get(&peer, at, bulk).unwrap(),
+                    _ => self.node.borrow_mut().lnet.put(&peer, at, bulk).unwrap(),
+                }
+                fragments(&self.lustre.receive(&link).unwrap()[128..])
+            };
+            if call == Call::Put {
+                self.lustre.perform(&link, Act::Write(granted[0].0, vec![7]));
+            }
+            // Either this READ is refused, or the WRITE before it has ended the connection.
+            assert_eq!(self.lustre.read(&link, granted[0].0, 1), None, "{call:?}");
+            let done = self.done();
+            assert!(done.result.is_err() && !done.buffer.contains(&7), "{call:?}");
+            self.disconnect(link);
+        }
     }
 
     pub(crate) fn a_short_source_arrives_whole(&mut self) {
