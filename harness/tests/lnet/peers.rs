@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use keyway::lnet::{Address, Errno, Event, Failure, Reason};
+use keyway::lnet::{Errno, Event, Failure, Reason};
 use keyway::{CloseReason, Error};
 
 use crate::world::{A, B, Setup, THERE, World, address, pattern, zeros};
@@ -26,8 +26,7 @@ fn nodes_that_dial_each_other_at_once_both_come_up() {
                 let early = world.outcome(first, early).unwrap();
                 world.run_for(Duration::from_secs(60));
                 for (node, peer) in [(first, early), (second, late)] {
-                    world[node].get(&peer, Address::PING, zeros(48)).unwrap();
-                    assert_eq!(world.done(node).result, Ok(48));
+                    world.ping(node, &peer);
                 }
                 world.audit();
             }
@@ -47,8 +46,7 @@ fn a_node_that_restarts_is_let_in_once_its_old_self_has_gone() {
     assert_eq!(world.down(B), Reason::Restarted);
     let new = world.accepted(B);
     assert_eq!(world[B].put(&old, THERE, zeros(1)).unwrap_err().why, Error::Expired);
-    world[B].get(&new, Address::PING, zeros(48)).unwrap();
-    assert_eq!(world.done(B).result, Ok(48));
+    world.ping(B, &new);
     world.audit();
 }
 
@@ -57,11 +55,9 @@ fn a_node_that_restarts_while_idle_is_let_in_long_before_the_keep_alive() {
     let (mut world, _) = World::pair(0, Setup { connections: 1, ..Setup::KEYWAY });
     for incarnation in 2..5 {
         world.restart(A, Setup { incarnation, ..Setup::KEYWAY });
-        let restarted = world.net.now();
-        world.dial(A, B).unwrap();
+        world.within(2.5, |world| world.dial(A, B)).unwrap();
         assert_eq!(world.down(B), Reason::Restarted);
         let _new = world.accepted(B);
-        assert!(world.net.now().since(restarted) < Duration::from_secs(2));
     }
     world.audit();
 }
@@ -79,7 +75,7 @@ fn keep_alive_finds_a_peer_that_died_while_idle() {
 fn a_peer_that_takes_no_more_messages_is_given_up() {
     let (mut world, _) = World::pair(0, Setup { depth: 1, ..Setup::KEYWAY });
     // Its NIC lives on, and runs out of receives.
-    let _hung = world.nodes.pop();
+    world.nodes[B].is_stopped = true;
     world.run_for(Duration::from_secs(499));
     assert!(world.nodes[A].events.is_empty());
     assert_eq!(world.down(A), Reason::TimedOut);

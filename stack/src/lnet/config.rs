@@ -19,7 +19,8 @@ pub struct Config {
     pub incarnation: NonZeroU64,
     /// How long a transfer, or connecting, may take. A request must be answered in half of it.
     pub timeout: Duration,
-    /// How long a connection may send nothing before it checks that the peer lives.
+    /// How long a connection may send nothing before it checks that the peer lives. While it has
+    /// transfers that is at most 3 s, except on iWARP.
     pub keep_alive: Duration,
     /// Whether to offer what only keyway knows: pulled PUTs, and refusals of small transfers.
     pub extensions: bool,

@@ -1,17 +1,13 @@
 //! One connection to a peer, and what it has in the NIC.
 
 use core::mem::take;
-use core::time::Duration;
 
+use super::challenge::Challenge;
 use super::credits::Credits;
 use crate::lifecycle::{Connecting, Down, Draining, Outstanding, Up};
 use crate::table::{Ix, List};
 use crate::wire::lnet::{Node, Terms};
 use crate::{Backend, CloseReason, Error, Instant, Nic, Pd, QpId, Refused};
-
-/// The least time between two probes. Each takes one of the peer's receives, which a stream of forged
-/// requests must not use up.
-const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The receives of a connection: for the peer's credits, for our reply slots, and for two NOOPs.
 pub(super) const fn receives_for(depth: u8) -> u16 {
@@ -63,10 +59,7 @@ pub(super) struct Connection {
     pub(super) is_pulled: bool,
     /// When it last sent, or else when it was made.
     pub(super) last_sent: Instant,
-    /// A request has said that the peer has restarted, and no work has completed since.
-    pub(super) is_challenged: bool,
-    /// Until then, such a request is ignored.
-    next_challenge: Instant,
+    pub(super) challenge: Challenge,
     /// It is in the queue of connections that may have something to do.
     pub(super) is_scheduled: bool,
     pub(super) counts: WorkCounts,
@@ -88,6 +81,7 @@ pub(super) struct WorkCounts {
     pub(super) sends: u16,
     /// The message buffers on the send queue.
     pub(super) staged: u16,
+    /// Sends of no transfer: NOOPs, and the ping of a challenge.
     pub(super) noops: u16,
     pub(super) transfers: u16,
 }
@@ -119,8 +113,7 @@ impl Connection {
             pulls: false,
             is_pulled: false,
             last_sent: now,
-            is_challenged: false,
-            next_challenge: Instant::ZERO,
+            challenge: Challenge::NONE,
             is_scheduled: false,
             counts: WorkCounts::default(),
             backlog: List::EMPTY,
@@ -134,14 +127,6 @@ impl Connection {
         self.credits = Credits::new(u8::try_from(terms.queue_depth).unwrap_or(u8::MAX), own_depth);
         self.max_fragments = terms.fragments;
         self.extended = extended;
-    }
-
-    /// Has it probe its peer, with a NOOP unless some other message is on its way.
-    pub(super) fn challenge(&mut self, now: Instant) {
-        if self.next_challenge <= now {
-            self.is_challenged = true;
-            self.next_challenge = now.plus(PROBE_INTERVAL);
-        }
     }
 
     pub(super) const fn is_up(&self) -> bool {
@@ -198,7 +183,7 @@ impl Connection {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Tag {
     pub(super) connection: Ix,
-    /// None for a receive or a NOOP.
+    /// None for a receive, a NOOP or the ping of a challenge.
     pub(super) transfer: Option<Ix>,
 }
 

@@ -15,12 +15,15 @@ pub(super) struct Shared<S: Storage> {
     pub(super) node: Node,
     pub(super) network: u16,
     pub(super) extensions: bool,
+    pub(super) is_iwarp: bool,
     pub(super) dial: Dial<'static>,
     /// The time of the latest poll.
     pub(super) now: Instant,
     /// The two durations of the `Config`, converted once: on a 32-bit core that takes much code.
     pub(super) timeout_ns: u64,
     pub(super) keep_alive_ns: u64,
+    /// The keep-alive of a connection that has transfers.
+    pub(super) busy_keep_alive_ns: u64,
     pub(super) transfers: Queued<S, Transfer<S::Buf>>,
     pub(super) spares: Spares<S>,
     /// Requests that the application has not seen.
@@ -33,6 +36,11 @@ pub(super) struct Shared<S: Storage> {
 impl<S: Storage> Shared<S> {
     pub(super) fn wake_at(&mut self, at: Instant) {
         self.next_timer = Some(self.next_timer.map_or(at, |next_timer| next_timer.min(at)));
+    }
+
+    /// How long `connection` may send nothing.
+    pub(super) const fn keep_alive_of(&self, connection: &Connection) -> u64 {
+        if connection.counts.transfers > 0 { self.busy_keep_alive_ns } else { self.keep_alive_ns }
     }
 
     /// Our name for a transfer, which no other in its row will have.
@@ -73,7 +81,8 @@ impl<S: Storage> Context<'_, S> {
         let Some(transfer) = self.shared.transfers.row_mut(ix) else { return };
         transfer.started = self.shared.now;
         if let Some(deadline) = transfer.deadline(self.shared.timeout_ns) {
-            self.shared.wake_at(deadline);
+            self.shared
+                .wake_at(deadline.min(self.shared.now.plus_nanos(self.shared.busy_keep_alive_ns)));
         }
     }
 

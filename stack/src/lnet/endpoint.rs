@@ -12,6 +12,10 @@ use crate::time::nanos;
 use crate::wire::lnet::Node;
 use crate::{Backend, CloseReason, Cq, Error, Instant, Listener, Nic, Refused, Table};
 
+/// RC finds a dead peer only by sending, and then takes up to 25 s. This keeps a transfer that waits
+/// for the peer within 30.
+const BUSY_KEEP_ALIVE_NS: u64 = 3_000_000_000;
+
 /// An LNet node. It has a completion queue of its own, so it can share its NIC.
 ///
 /// Every call that takes a NIC must be given the one that it was made with.
@@ -29,6 +33,8 @@ pub struct Lnet<S: Storage> {
     pub(super) connections: Queued<S, Connection>,
     /// Connections that may have something to post.
     pub(super) scheduled: List,
+    /// A peer has found no room. Until then, those that have a connection get no other.
+    pub(super) crowded_until: Instant,
     pub(super) shared: Shared<S>,
 }
 
@@ -49,6 +55,10 @@ impl<S: Storage> Lnet<S> {
         let tag = low ^ high.rotate_left(16);
         let connections = Slab::new(Table::Connections, tag, tables.connections);
         let transfers = Slab::new(Table::Transfers, tag, tables.transfers);
+        let is_iwarp = nic.limits().mtu.is_none();
+        // There, NOOPs would end the connection of a peer that is only slow to post its receives.
+        let busy_limit = if is_iwarp { u64::MAX } else { BUSY_KEEP_ALIVE_NS };
+        let keep_alive_ns = nanos(config.keep_alive);
         Ok(Self {
             cq: nic.create_cq()?,
             listener: None,
@@ -59,14 +69,17 @@ impl<S: Storage> Lnet<S> {
             peers_changed: false,
             connections: Queued { slab: connections, links: tables.connection_links },
             scheduled: List::EMPTY,
+            crowded_until: Instant::ZERO,
             shared: Shared {
                 node,
                 network: config.network,
                 extensions: config.extensions,
+                is_iwarp,
                 dial: config.dial,
                 now: Instant::ZERO,
                 timeout_ns: nanos(config.timeout),
-                keep_alive_ns: nanos(config.keep_alive),
+                keep_alive_ns,
+                busy_keep_alive_ns: keep_alive_ns.min(busy_limit),
                 transfers: Queued { slab: transfers, links: tables.transfer_links },
                 spares: Spares::new(tables.spares),
                 offered: List::EMPTY,

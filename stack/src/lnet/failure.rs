@@ -45,6 +45,10 @@ pub enum Reason {
     /// The peer broke the protocol.
     #[error("the peer broke the protocol: {0}")]
     Protocol(ProtocolError),
+    /// This node was full and another peer needed a connection. This one did not answer a ping, or
+    /// had more than one.
+    #[error("another peer needed its place, and it did not answer or had another connection")]
+    Displaced,
 }
 
 impl From<ProtocolError> for Reason {

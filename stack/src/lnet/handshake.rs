@@ -4,7 +4,7 @@ use core::mem::take;
 use core::net::SocketAddr;
 use core::ops::Range;
 
-use super::connection::{Connection, ConnectionState, buffers_for, receives_for, sends_for};
+use super::connection::{Connection, ConnectionState, receives_for, sends_for};
 use super::credits::{MIN_DEPTH, MIN_LUSTRE_DEPTH};
 use super::peer::{Dialler, PeerRow, PeerState};
 use super::receive::check_endpoints;
@@ -113,8 +113,7 @@ impl<S: Storage> Lnet<S> {
         terms: Terms,
     ) -> Result<(&mut Connection, Opened), Error> {
         let ix = self.connections.vacancy()?;
-        let in_use = self.connections.count().saturating_add(1);
-        if in_use.saturating_mul(buffers_for(self.depth)) > self.buffers {
+        if !self.has_room(1) {
             return Err(Error::TableFull(Table::Messages));
         }
         let row = self.peers.row_mut(peer).ok_or(Error::Unknown)?;
@@ -141,6 +140,9 @@ impl<S: Storage> Lnet<S> {
         peer: Ix,
         &Dialler { port, terms, is_privileged, .. }: &Dialler,
     ) -> Result<(), Error> {
+        if !self.has_room(1) && self.make_room(nic, true) && self.dial_later(peer) {
+            return Ok(());
+        }
         let nid = self.peers.row(peer).ok_or(Error::Unknown)?.node.nid;
         let extended = self.shared.extensions;
         let hello = self.hello(Node { nid, incarnation: 0 }, Body::ConnReq(terms), extended);
@@ -166,7 +168,7 @@ impl<S: Storage> Lnet<S> {
             core::net::IpAddr::V6(_) => None,
         };
         let hello = Hello::from_request(nic.private_data(&request), caller, own);
-        let (request, reason) = match hello.and_then(|hello| Ok((self.admit(hello)?, hello))) {
+        let (request, reason) = match hello.and_then(|hello| Ok((self.admit(nic, hello)?, hello))) {
             Err(reason) => (request, reason),
             Ok((peer, hello)) => match self.accept_request(nic, request, peer, hello) {
                 Ok(()) => return,
@@ -182,32 +184,48 @@ impl<S: Storage> Lnet<S> {
         Rejection { version: VERSION, reason, incarnation, terms: self.own_terms() }
     }
 
+    /// Puts off the next attempt if we are dialling `peer`, and returns whether we are.
+    fn dial_later(&mut self, peer: Ix) -> bool {
+        let state = self.peers.row_mut(peer).map(|row| &mut row.state);
+        let Some(PeerState::Dialling(dialler)) = state else { return false };
+        dialler.pause(self.shared.now);
+        self.shared.wake_at(Instant::ZERO);
+        true
+    }
+
     /// The reason with which to reject a request that there are no resources for.
     fn on_no_resources(&mut self, peer: Ix, why: Error) -> RejectReason {
-        match self.peers.row_mut(peer).map(|row| &mut row.state) {
-            // Our own dial holds the free row. Delaying our retry lets the peer's retry win.
-            Some(PeerState::Dialling(dialler)) => {
-                dialler.pause(self.shared.now);
-                self.shared.wake_at(Instant::ZERO);
-                return RejectReason::RACE;
-            }
-            Some(PeerState::Accepting) => self.fail_peer(peer, why.into()),
-            _ => {}
+        // Our own dial holds the free row. Delaying our retry lets the peer's retry win.
+        if self.dial_later(peer) {
+            return RejectReason::RACE;
+        }
+        // Lustre's other attempts may have been accepted, and be on their way up.
+        if self.prefer(peer).is_none() {
+            self.fail_peer(peer, why.into());
         }
         RejectReason::NO_RESOURCES
     }
 
     /// Finds or makes the row of the peer that sent a CONNREQ, or says why to reject it.
-    fn admit(&mut self, hello: Hello) -> Result<Ix, RejectReason> {
+    fn admit<B: Backend>(&mut self, nic: &mut Nic<B>, hello: Hello) -> Result<Ix, RejectReason> {
         let Some(ix) = self.peer_named(hello.node.nid) else {
+            let has_row = self.peers.vacancy().is_ok();
+            // Lustre dials again after a race, but not after NO_RESOURCES or NOT_READY (`kiblnd_rejected`).
+            if !(has_row && self.has_room(1)) && self.make_room(nic, has_row) {
+                return Err(RejectReason::RACE);
+            }
             let row = PeerRow::new(hello.node, PeerState::Accepting);
             return self.peers.insert(row).map_err(|_| RejectReason::NO_RESOURCES);
         };
+        let may_add = self.peers.row(ix).is_some_and(|peer| self.may_add(peer.connections));
         let peer = self.peers.row_mut(ix).ok_or(RejectReason::FATAL)?;
         if peer.ending().is_some() || !peer.recognises(hello.node) {
             // The peer redials (`kiblnd_rejected`), until the old incarnation has gone down.
             self.challenge(ix);
             return Err(RejectReason::STALE);
+        }
+        if !may_add && !matches!(peer.state, PeerState::Dialling(_)) {
+            return Err(RejectReason::NO_RESOURCES);
         }
         // Versions of Lustre rank NIDs differently, so both sides could lose a race. Therefore only
         // a keyway peer is ever rejected for one.
@@ -343,6 +361,7 @@ impl<S: Storage> Lnet<S> {
         connection.pulls = connection.extended && depths.local_initiator_depth > 0;
         connection.is_pulled = connection.extended && depths.local_responder_resources > 0;
         connection.last_sent = self.shared.now;
+        connection.challenge.demand = None;
         debug!("LNet connection with {:?} is up", connection.node.nid);
         self.shared.wake_at(self.shared.now.plus_nanos(self.shared.keep_alive_ns));
         self.schedule(ix);

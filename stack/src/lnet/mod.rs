@@ -65,6 +65,7 @@
 
 mod bulk;
 mod calls;
+mod challenge;
 mod config;
 mod connection;
 mod context;
@@ -82,6 +83,7 @@ mod poll;
 mod receive;
 mod request;
 mod send;
+mod sharing;
 mod tables;
 mod transfer;
 

@@ -2,6 +2,7 @@
 
 use core::net::SocketAddrV4;
 
+use super::challenge::Demand;
 use super::context::Shared;
 use super::peer::{Dialler, PeerRow, PeerState, UpEvent};
 use super::{Event, Lnet, Nid, Peer, Reason, Step};
@@ -74,8 +75,8 @@ impl<S: Storage> Lnet<S> {
 
     /// Takes note of a request that says that a peer has restarted.
     ///
-    /// Anyone can forge one, so a connection that is up ends only if its peer no longer acknowledges
-    /// a message. A peer that has no such connection has nothing to lose, and goes down at once.
+    /// Anyone can forge one, so a connection that is up ends only if its peer does not acknowledge
+    /// a message in time. A peer that has no such connection has nothing to lose, and goes down at once.
     pub(super) fn challenge(&mut self, peer: Ix) {
         debug!("LNet probes peer {:?}, which a request says has restarted", peer.position());
         let mut is_connected = false;
@@ -83,7 +84,11 @@ impl<S: Storage> Lnet<S> {
             if self.connections.get(ix).is_some_and(|it| it.peer == peer && it.is_up())
                 && let Some(cx) = self.schedule(ix)
             {
-                cx.connection.challenge(cx.shared.now);
+                // On iWARP, TCP has proved the caller's address, and acknowledges for a stopped process.
+                let pings = cx.shared.is_iwarp && cx.connection.counts.transfers == 0;
+                let demand = if pings { Demand::Ping } else { Demand::Ack };
+                cx.connection.challenge.begin(demand, true, cx.shared.now);
+                cx.shared.wake_at(Instant::ZERO);
                 is_connected = true;
             }
         }
@@ -101,7 +106,7 @@ impl<S: Storage> Lnet<S> {
     }
 
     /// Picks the connection for a peer's new transfers, if it has any that is not closed.
-    fn prefer(&mut self, peer: Ix) -> Option<Ix> {
+    pub(super) fn prefer(&mut self, peer: Ix) -> Option<Ix> {
         let live = self.connections.iter().filter(|(_, c)| c.peer == peer && !c.is_closed());
         let best = live.min_by_key(|(_, connection)| !connection.is_up()).map(|(ix, _)| ix);
         self.peers.row_mut(peer)?.preferred = best;
@@ -119,7 +124,7 @@ impl<S: Storage> Lnet<S> {
             let known = connection.disconnect(nic).filter(|&reason| reason != CloseReason::Local);
             let reason = match known.unwrap_or(seen) {
                 CloseReason::Peer => Reason::Closed(CloseReason::Peer),
-                _ if connection.is_challenged => Reason::Restarted,
+                _ if connection.challenge.suspects_restart() => Reason::Restarted,
                 reason => Reason::Closed(reason),
             };
             self.on_closed(ix, reason);
@@ -189,24 +194,29 @@ impl<S: Storage> Lnet<S> {
     }
 
     pub(super) fn run_connection_timers<B: Backend>(&mut self, nic: &mut Nic<B>) {
-        let Shared { now, timeout_ns: timeout, keep_alive_ns: keep_alive, .. } = self.shared;
+        let Shared { now, timeout_ns: timeout, .. } = self.shared;
         for ix in places(&self.connections) {
-            let Some(connection) = self.connections.get(ix).filter(|c| !c.is_closed()) else {
+            let Some(connection) = self.connections.get_mut(ix).filter(|c| !c.is_closed()) else {
                 continue;
             };
+            let keep_alive = self.shared.keep_alive_of(connection);
             // A handshake, or a NOOP for which the peer has no receive, could wait for ever.
             let waits = !connection.is_up() || connection.counts.noops > 0;
             let due = connection.last_sent.plus_nanos(if waits { timeout } else { keep_alive });
-            if let Some(reason) = self.peers.row(connection.peer).and_then(PeerRow::ending) {
-                self.end_connection(nic, ix, reason);
-            } else if due <= now && waits {
-                self.end_connection(nic, ix, Reason::TimedOut);
-            } else if due <= now {
-                // Scheduling an idle connection makes it send a NOOP.
-                self.schedule(ix);
-                self.shared.wake_at(now.plus_nanos(keep_alive.min(timeout)));
-            } else {
-                self.shared.wake_at(due.min(now.plus_nanos(keep_alive)));
+            let is_sending = connection.counts.sends > connection.counts.noops;
+            let ending = self.peers.row(connection.peer).and_then(PeerRow::ending);
+            match ending.map_or(connection.challenge.check(is_sending, now), Err) {
+                Err(reason) => self.end_connection(nic, ix, reason),
+                Ok(_) if due <= now && waits => self.end_connection(nic, ix, Reason::TimedOut),
+                Ok(next_check) => {
+                    if due <= now {
+                        // Scheduling an idle connection makes it send a NOOP.
+                        self.schedule(ix);
+                    }
+                    let due = if due <= now { now.plus_nanos(timeout) } else { due };
+                    let next = due.min(now.plus_nanos(keep_alive));
+                    self.shared.wake_at(next_check.map_or(next, |at| at.min(next)));
+                }
             }
         }
     }

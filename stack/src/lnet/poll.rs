@@ -104,7 +104,7 @@ impl<S: Storage> Lnet<S> {
         done: crate::Done<S::Buf>,
     ) -> Option<()> {
         let Tag { connection: ix, transfer } = Tag::unpack(done.tag).expected()?;
-        let (kind, result, buffer) = (done.kind, done.result, done.into_buffer());
+        let (kind, result, mut buffer) = (done.kind, done.result, done.into_buffer());
         // A completion can come before the event that explains it.
         self.advance_handshake(nic, ix);
         if let Err(failure) = result
@@ -126,17 +126,21 @@ impl<S: Storage> Lnet<S> {
             return Some(());
         }
         decrement(&mut counts.sends);
-        cx.connection.is_challenged &= result.is_err();
+        if result.is_ok() {
+            cx.connection.challenge.note_ack();
+        }
+        if kind == WorkKind::Send {
+            counts.staged = counts.staged.saturating_sub(buffer.is_some().into());
+            cx.shared.spares.put(buffer.take());
+        }
         let Some(owner) = transfer else {
             decrement(&mut counts.noops);
             return Some(());
         };
         let transfer = cx.shared.transfers.row_mut(owner)?;
-        if kind == WorkKind::Send {
-            counts.staged = counts.staged.saturating_sub(buffer.is_some().into());
-            cx.shared.spares.put(buffer);
-        } else {
+        if kind != WorkKind::Send {
             transfer.memory.restore(buffer);
+            cx.connection.challenge.note_bulk(transfer.started, cx.shared.now);
         }
         decrement(&mut transfer.posted);
         if (transfer.stage, transfer.posted) == (Stage::Ending, 0) && result.is_ok() {
@@ -161,6 +165,7 @@ impl<S: Storage> Lnet<S> {
             self.on_established(ix);
         }
         let mut cx = self.schedule(ix)?;
+        cx.connection.challenge.demand = None;
         let action = cx.receive(message.get(..len).unwrap_or_default());
         match action {
             Ok(Action::Offer(transfer) | Action::Move(transfer)) => cx.keep(transfer, message),

@@ -1,5 +1,6 @@
 //! What a connection posts: receives, messages, READs and WRITEs.
 
+use super::challenge::Demand;
 use super::connection::{
     Connection, ConnectionState, Tag, WorkCounts, increment, receives_for, sends_for,
 };
@@ -7,7 +8,7 @@ use super::context::Context;
 use super::layout::{Layout, span};
 use super::memory::Memory;
 use super::transfer::{Stage, descriptor_in};
-use super::{Call, Errno, Ping, pair};
+use super::{Address, Call, Errno, Ping, pair};
 use crate::backend::MAX_INLINE;
 use crate::invariant::{Expected, impossible};
 use crate::op::{Kind, Recv};
@@ -81,14 +82,29 @@ impl<S: Storage, B: Backend<Buf = S::Buf>> Sender<'_, S, B> {
         while self.has_room() && self.step()? {}
 
         self.replenish()?;
-        let Connection { credits, counts, last_sent, is_challenged, .. } = &*self.cx.connection;
-        let is_idle = last_sent.plus_nanos(self.cx.shared.keep_alive_ns) <= self.cx.shared.now;
-        let probes = counts.sends == 0 && (is_idle || *is_challenged);
+        self.ping_if_challenged()?;
+        let Connection { credits, counts, last_sent, challenge, .. } = &*self.cx.connection;
+        let keep_alive = self.cx.shared.keep_alive_of(self.cx.connection);
+        let is_idle = last_sent.plus_nanos(keep_alive) <= self.cx.shared.now;
+        let probes = counts.sends == 0 && (is_idle || challenge.demand == Some(Demand::Ack));
         if (credits.are_due() || probes) && counts.noops < MAX_NOOPS && self.has_room() {
             self.send(None, Body::Noop)?;
-            increment(&mut self.cx.connection.counts.noops);
         }
         Ok(())
+    }
+
+    /// Sends the GET of `lctl ping`, for no bytes. Its handle names no transfer, so the REPLY is ignored.
+    fn ping_if_challenged(&mut self) -> Result<(), Error> {
+        let Connection { challenge, credits, counts, node, .. } = &mut *self.cx.connection;
+        // With nothing on the send queue, there is a place and a buffer for it.
+        if challenge.demand != Some(Demand::Ping) || !credits.can_send() || counts.sends > 0 {
+            return Ok(());
+        }
+        challenge.demand = Some(Demand::Reply);
+        let (to, from) = (node.nid, self.cx.shared.node.nid);
+        let operation = Operation::Get { reply: Handle([0; 2]), address: Address::PING, len: 0 };
+        let header = Header { to, from, to_pid: PID, from_pid: PID, operation };
+        self.send(None, Body::Immediate { header, payload: &[] })
     }
 
     fn has_room(&self) -> bool {
@@ -338,6 +354,8 @@ impl<S: Storage, B: Backend<Buf = S::Buf>> Sender<'_, S, B> {
                 transfer.has_slot = true;
                 credits.take_slot();
             }
+        } else {
+            increment(&mut counts.noops);
         }
         Ok(())
     }

@@ -27,7 +27,7 @@ debug_opaque!([S: Storage] Tables<S>);
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Capacity {
-    /// Connections, and peers. Lustre may open several connections to one peer.
+    /// Connections, and peers. A peer may have several connections, until another peer needs one.
     pub connections: usize,
     /// The transfers that each side of a connection may have in flight, unless the peer wants fewer.
     /// A depth of 1 counts as 2, the least that works with Lustre.

@@ -114,7 +114,7 @@ pub(crate) fn run(options: &Options, args: &Args) -> Result<()> {
     let (route, errand) = match args {
         Args::Serve { server, store, allow } => {
             let allowed = access::allowed(options, server.address, allow)?;
-            let needs = node::needs(server.address, server::MAX_CLIENTS);
+            let needs = node::needs(server.address, server::CONNECTIONS);
             let store = store::Store::at(store)?;
             return backend::run(options, &needs, Serve { options, server, store, allowed });
         }

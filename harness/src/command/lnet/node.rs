@@ -17,8 +17,6 @@ use crate::command::endpoint::Endpoint;
 
 /// Short, so that a peer that dies between two blocks is soon missed.
 const KEEP_ALIVE: Duration = Duration::from_secs(2);
-/// Longer than usual, as a software engine answers nothing while its program waits for a disk.
-const PACKET_LIFETIME: Duration = Duration::from_millis(32);
 /// How long to stay for a goodbye that is lost or not answered.
 const LINGER: Duration = Duration::from_secs(1);
 /// How often to look at what wakes no wait.
@@ -32,15 +30,16 @@ fn capacity(connections: usize) -> Capacity {
 
 pub(crate) fn needs(address: Ipv4Addr, connections: usize) -> Needs {
     let mut needs = Needs::at(address.into());
-    // A closed connection keeps its queue pair until its goodbye is over.
-    needs.queue_pairs += 4 * connections as u32;
+    // A closed connection keeps its queue pair through the DREQ/DREP exchange and timewait, and a
+    // client may connect many times meanwhile.
+    needs.queue_pairs += 64 * connections as u32;
     needs.requests += capacity(connections).nic_requests() as u32;
     needs
 }
 
 pub(crate) fn config(address: Ipv4Addr) -> Config {
     let mut config = Config::new(address, rand::random());
-    (config.keep_alive, config.dial.packet_lifetime) = (KEEP_ALIVE, PACKET_LIFETIME);
+    config.keep_alive = KEEP_ALIVE;
     config
 }
 

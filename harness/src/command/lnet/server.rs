@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use ipnet::Ipv4Net;
-use keyway::lnet::{Address, Bulk, Call, Done, Errno, Event, Get, Nid, Put, Reason, Request};
+use keyway::lnet::{Address, Bulk, Call, Done, Errno, Event, Get, Nid, Peer, Put, Reason, Request};
+use keyway::state::Up;
 use keyway::{CloseReason, Refused};
 use keyway_platform::{Buf, Host};
 use serde_json::json;
@@ -21,10 +22,16 @@ use crate::command::device::Device;
 use crate::command::endpoint::Endpoint;
 use crate::command::{Options, interrupt, output};
 
-pub(super) const MAX_CLIENTS: usize = 16;
-/// How long a commit waits for blocks that it has overtaken. It must be well below the 25 s after
-/// which LNet refuses a request by itself.
-const REORDER_WAIT: Duration = Duration::from_secs(5);
+const MAX_CLIENTS: usize = 16;
+/// With one to spare, a newcomer has proved its address before an idle client makes way for it.
+pub(super) const CONNECTIONS: usize = MAX_CLIENTS + 1;
+/// How long a client that has no file open may be idle, when another needs its place.
+const IDLE_TIME: Duration = Duration::from_secs(2);
+/// How long to wait for the rest of a file. It outlasts a cut of 10 s, and is well below the 25 s
+/// after which LNet refuses a waiting commit by itself.
+const STALL_TIME: Duration = Duration::from_secs(15);
+/// A device receives by itself, so without a limit one client's requests could keep commits waiting.
+const EVENTS_PER_STEP: usize = 64;
 
 pub(super) struct Serve<'a> {
     pub(super) options: &'a Options,
@@ -36,7 +43,7 @@ pub(super) struct Serve<'a> {
 impl Program for Serve<'_> {
     fn run<H: Device>(self, endpoint: &mut Endpoint<H>) -> Result<()> {
         let Self { options, server, store, allowed } = self;
-        let mut node = Node::new(endpoint, server.config_at(server.address), MAX_CLIENTS)?;
+        let mut node = Node::new(endpoint, server.config_at(server.address), CONNECTIONS)?;
         let port = node.lnet.listen(node.endpoint.nic(), server.port);
         let port = port.with_context(|| format!("cannot listen on {}", server.socket()))?;
         output::log(format_args!("listening on {}", SocketAddrV4::new(server.address, port)));
@@ -60,6 +67,10 @@ impl Program for Serve<'_> {
 
 #[derive(Default)]
 struct Client {
+    /// The token that closes it, until it has been used.
+    peer: Option<Peer<Up>>,
+    /// When it last connected, asked or finished something. One that is not allowed never has.
+    last_active: Option<Instant>,
     upload: Option<Upload>,
     /// Counts the uploads, and tags their sinks: a block of one that was given up may still land.
     attempt: u64,
@@ -68,6 +79,19 @@ struct Client {
     download: Option<Download>,
     /// Whether the log already says that this client is not allowed.
     was_denied: bool,
+}
+
+impl Client {
+    /// From when on it must make way for a newcomer. `None` is at once.
+    fn idle_from(&self) -> Option<Instant> {
+        let last = self.last_active?;
+        Some(match &self.upload {
+            // Before it commits, `put` reads its file again, which is no slower than sending it.
+            Some(whole) if !whole.awaits_blocks() => last + STALL_TIME + (last - whole.began),
+            None if self.download.is_none() => last + IDLE_TIME,
+            _ => last + STALL_TIME,
+        })
+    }
 }
 
 /// A commit under way. It has a thread of its own, because a software engine must not wait for a disk.
@@ -91,10 +115,11 @@ struct Service<'a, H: Host> {
 impl<H: Host> Service<'_, H> {
     fn run(&mut self) -> Result<()> {
         loop {
-            self.step()?;
+            let has_more = self.step()?;
             let is_waiting = self.clients.values().any(|client| client.commit.is_some());
-            let is_idle = self.syncs.is_empty() && !is_waiting;
-            self.node.wait(if is_idle { Duration::MAX } else { TICK })?;
+            let is_idle = self.syncs.is_empty() && !is_waiting && !self.is_full();
+            let limit = if is_idle { Duration::MAX } else { TICK };
+            self.node.wait(if has_more { Duration::ZERO } else { limit })?;
         }
     }
 
@@ -108,13 +133,23 @@ impl<H: Host> Service<'_, H> {
         Ok(())
     }
 
-    fn step(&mut self) -> Result<()> {
+    /// Returns whether it has left events for the next step.
+    fn step(&mut self) -> Result<bool> {
         while let Some(index) = self.syncs.iter().position(|sync| sync.thread.is_finished()) {
             let sync = self.syncs.swap_remove(index);
             self.answer_commit(sync)?;
         }
-        while let Some(event) = self.node.poll() {
+        let mut left = EVENTS_PER_STEP;
+        while left > 0
+            && let Some(event) = self.node.poll()
+        {
+            left -= 1;
+            self.note_activity(&event);
             match event {
+                Event::Accepted(peer) => {
+                    let client = self.clients.entry(peer.nid()).or_default();
+                    client.peer = Some(peer);
+                }
                 Event::Put(request) if !self.allows(request.peer()) => self.deny(request),
                 Event::Get(request) if !self.allows(request.peer()) => self.deny(request),
                 Event::Put(request) => self.put(request)?,
@@ -126,8 +161,39 @@ impl<H: Host> Service<'_, H> {
         }
         if !self.is_stopping {
             self.start_commits();
+            self.make_room();
         }
-        Ok(())
+        Ok(left == 0)
+    }
+
+    fn note_activity(&mut self, event: &Event<Buf<H>>) {
+        let peer = match event {
+            Event::Accepted(peer) => peer.nid(),
+            Event::Put(request) => request.peer(),
+            Event::Get(request) => request.peer(),
+            Event::Done(done) => done.peer,
+            _ => return,
+        };
+        self.clients.entry(peer).or_default().last_active = self.allows(peer).then(Instant::now);
+    }
+
+    fn is_full(&self) -> bool {
+        self.clients.values().filter(|client| client.peer.is_some()).count() > MAX_CLIENTS
+    }
+
+    /// Frees the spare connection again, by closing the client that has been idle the longest.
+    fn make_room(&mut self) -> Option<()> {
+        self.is_full().then_some(())?;
+        let awaits_us = |nid, client: &Client| {
+            client.commit.is_some() || self.syncs.iter().any(|sync| sync.request.peer() == nid)
+        };
+        let open =
+            self.clients.iter_mut().filter(|(nid, it)| it.peer.is_some() && !awaits_us(**nid, it));
+        let (nid, client) = open.min_by_key(|(_, client)| client.idle_from())?;
+        let is_idle = client.idle_from() <= Some(Instant::now());
+        self.node.lnet.close(client.peer.take_if(|_| is_idle)?);
+        output::log(format_args!("{nid}: closing it, as it is idle and the server is full"));
+        Some(())
     }
 
     /// LNet has checked that a NID is the address that its connection comes from.
@@ -197,13 +263,19 @@ impl<H: Host> Service<'_, H> {
     }
 
     fn start_commits(&mut self) {
-        for client in self.clients.values_mut() {
-            let (Some(upload), Some((_, came))) = (&client.upload, &client.commit) else {
+        let mut waiting: Vec<_> =
+            self.clients.values_mut().filter(|it| it.commit.is_some()).collect();
+        waiting.sort_by_key(|client| client.commit.as_ref().map(|(_, came)| *came));
+        for client in waiting {
+            let (Some(upload), Some((commit, came))) = (&client.upload, &client.commit) else {
                 continue;
             };
-            let is_due = !upload.awaits_blocks() || came.elapsed() >= REORDER_WAIT;
-            // Commits of one name take turns, or a slow one could undo a later one.
-            let is_behind = |sync: &Sync| sync.request.address().match_bits == upload.name;
+            let is_due = !upload.awaits_blocks() || came.elapsed() >= STALL_TIME;
+            // Commits of one name take turns, or a slow one could undo a later one. So do those of one
+            // client, which could otherwise start threads without limit.
+            let is_behind = |Sync { request, .. }: &Sync| {
+                request.address().match_bits == upload.name || request.peer() == commit.peer()
+            };
             if is_due
                 && upload.is_quiet()
                 && !self.syncs.iter().any(is_behind)

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
 use std::num::NonZeroU64;
 use std::os::unix::fs::FileExt;
+use std::time::Instant;
 
 use keyway::lnet::Errno;
 use rustix::fs::{Advice, fadvise};
@@ -29,6 +30,7 @@ pub(super) fn complain(name: u64, error: &io::Error) -> Errno {
 pub(super) struct Upload {
     pub(super) name: u64,
     pub(super) size: u64,
+    pub(super) began: Instant,
     file: Replacement,
     /// A set grows with the blocks that come, where a bitmap would with the size that a peer claims.
     admitted: BTreeSet<u32>,
@@ -37,8 +39,9 @@ pub(super) struct Upload {
 }
 
 impl Upload {
-    pub(super) const fn new(name: u64, size: u64, file: Replacement) -> Self {
-        Self { name, size, file, admitted: BTreeSet::new(), in_flight: 0, fault: None }
+    pub(super) fn new(name: u64, size: u64, file: Replacement) -> Self {
+        let (began, admitted) = (Instant::now(), BTreeSet::new());
+        Self { name, size, began, file, admitted, in_flight: 0, fault: None }
     }
 
     pub(super) fn has(&self, index: u32) -> bool {

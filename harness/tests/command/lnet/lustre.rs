@@ -110,3 +110,37 @@ fn a_block_that_is_never_written_does_not_store_another_clients_bytes() {
     lustre.receive(&link).unwrap();
     assert!(fs::read(site.entry("2")).unwrap() == vec![0; MIB]);
 }
+
+/// Nothing runs these clients once they have connected, and their TCP goes on acknowledging.
+#[test]
+fn stopped_clients_on_iwarp_make_way_and_those_with_no_file_open_go_first() {
+    let site = Site::new("--backend iwarp");
+    let server = site.serve();
+    let connect = |number: u8| {
+        let address = Ipv4Addr::new(127, 0, 1, number);
+        let mut lustre = Hosted::new(IwarpHost::new(address.into()).unwrap(), address, || ());
+        let link = lustre.dial(SocketAddrV4::new(site.hosts[0], PORT), false);
+        if number != 9 {
+            lustre.send(&link, PUT_REQ, &[&put(&link, [BLOCKS, 0], MIB, 2 * MIB), &[1; 8]]);
+            assert_eq!(lustre.receive(&link).unwrap()[6], PUT_ACK);
+        }
+        (lustre, link)
+    };
+    let _stopped: Vec<_> = (1..=17).map(connect).collect();
+    let _server = server.after("127.0.1.9@o2ib: closing it");
+    fs::write(site.path("out"), "served").unwrap();
+    site.transfer("put", 1, "out").succeeds();
+    assert_eq!(text(site.entry("1")), "served");
+}
+
+#[test]
+fn a_client_on_iwarp_gets_in_at_the_address_of_one_that_is_stopped() {
+    let site = Site::new("--backend iwarp");
+    let (server, [at, own]) = (site.serve(), site.hosts);
+    let mut stopped = Hosted::new(IwarpHost::new(own.into()).unwrap(), own, || ());
+    let link = stopped.dial(SocketAddrV4::new(at, PORT), false);
+    stopped.send(&link, IMMEDIATE, &[&header(link.ends, [2, 0], &[1; 16], &[(1 << 63, 8)])]);
+    stopped.receive(&link).unwrap();
+    site.client("ping").succeeds();
+    server.after("another program has taken its address");
+}
