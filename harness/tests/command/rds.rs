@@ -1,7 +1,12 @@
 //! `keyway rds`.
 
 use std::io::Write;
+use std::time::Duration;
 
+use keyway::Error;
+use keyway::rds::{Capacity, Config, Rds, Socket, Tables, queue_len};
+use keyway_harness::sim::model::{salted, zeros};
+use keyway_platform::{Clock, EngineHost, Heap, Host, UdpLink};
 use rustix::process::Signal;
 
 use crate::support::{Keyway, addresses, keyway, keyway_reading, server};
@@ -25,6 +30,42 @@ fn send_gets_its_own_reply_run_after_run() {
     let reply = send(&format!("-a {there} -I {here} -p 4000 --json"), "hello").result();
     assert_eq!(reply, serde_json::json!({ "bytes": 5, "data": "hello" }));
     echo.signal(Signal::INT).succeeds();
+}
+
+#[test]
+fn a_client_that_takes_no_replies_holds_up_no_other_and_loses_none() {
+    const LEN: usize = 20_000;
+    let [there, slow, here] = addresses();
+    let _echo = server(&format!("rds echo -a {there} -p 4000"));
+    let mut host = EngineHost::new(UdpLink::bind(slow.into()).unwrap()).unwrap();
+    let (config, capacity, clock) = (Config::new(slow.into()), Capacity::default(), Clock::start());
+    let memory = zeros(config.memory_len(capacity.connections));
+    let tables = Tables::<Heap>::allocate(&capacity).unwrap();
+    let mut rds = Rds::open(host.nic(), &config, tables, memory, &mut rand::rng()).unwrap();
+    let socket = rds.bind(0, zeros(queue_len(2, LEN))).unwrap();
+    let mut until = |is_done: &mut dyn FnMut(&mut Rds<Heap>, &Socket) -> bool| {
+        while !is_done(&mut rds, &socket) {
+            assert!(clock.now().as_nanos() < 120_000_000_000, "it never happened");
+            host.wait(Some(Duration::from_millis(1))).unwrap();
+            while rds.poll(host.nic(), clock.now()).is_some() {}
+        }
+    };
+
+    // It sends until it is held back, and then stops running while another client is served.
+    let (mut sent, mut received) = (0, 0);
+    until(&mut |rds, socket| {
+        let result = rds.send_to(socket, (there, 4000).into(), salted(LEN, sent));
+        sent += usize::from(result.is_ok());
+        result.is_err_and(|refused| refused.why == Error::Congested)
+    });
+    assert_eq!(send(&format!("-a {there} -I {here} -p 4000"), "hi").succeeds(), "hi");
+    until(&mut |rds, socket| {
+        while let Some(echo) = rds.recv_from(socket) {
+            assert!(*echo.bytes == *salted(LEN, received));
+            received += 1;
+        }
+        received == sent
+    });
 }
 
 #[test]

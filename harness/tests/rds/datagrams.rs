@@ -58,6 +58,9 @@ fn a_congested_port_refuses_until_it_has_caught_up_and_others_go_on() {
     }
     let refused = world.send_to(A, world[B].address(), pattern(1000, 5)).unwrap_err();
     assert_eq!((refused.why, &refused.back.buffer), (Error::Congested, &pattern(1000, 5)));
+    world.run_for(Duration::ZERO);
+    assert!(world.send_to(A, world[B].address(), zeros(1)).is_err());
+    assert!(world[A].rds.deadline() > Some(world.net.now()), "a sender that tries again spins");
     world.send_to(A, (ipv4(B), other.port()).into(), zeros(1)).unwrap();
     world.until(|world| world[B].rds.recv_from(&other).map(drop));
 

@@ -3,6 +3,7 @@
 mod bad_input;
 mod connecting;
 mod datagrams;
+mod isolation;
 mod iwarp;
 mod raw;
 mod recovery;

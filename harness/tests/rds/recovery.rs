@@ -40,6 +40,8 @@ fn count_through_cuts(seed: u64, credits: bool) {
         (setup.config.send_ring, setup.config.recv_ring) = rings;
         (setup.config.credits, setup.capacity.messages) = (credits, 32);
         setup.queue = queue_len(4, 9008);
+        setup.config.patience = None;
+        setup.capacity.overflow_pages = [0, 3, 512][seed as usize / 2];
     });
     world.net.faults = Faults { loss: 0.01, ..Faults::HOSTILE };
     let (mut sent, mut received, mut next_cut) = ([0; 2], [0; 2], 100);
@@ -48,6 +50,7 @@ fn count_through_cuts(seed: u64, credits: bool) {
             world.net.now().as_nanos() < 3_000_000_000_000,
             "seed {seed} wedged at {received:?}"
         );
+        let (mute, sent_before) = (rng.random_range(0..2), sent);
         for node in [A, B] {
             for bytes in std::iter::from_fn(|| world[node].take()).take(rng.random_range(0..8)) {
                 assert!(bytes == mostly_short(received[node]), "seed {seed} at {received:?}");
@@ -56,16 +59,15 @@ fn count_through_cuts(seed: u64, credits: bool) {
             send_numbers(&mut world, node, &mut sent[node], COUNT);
         }
         // A cut comes soon after the sending, so that it catches messages on their way.
-        let is_cut = received[A] >= next_cut;
+        let is_cut = received[A] >= next_cut && sent[mute] > sent_before[mute];
         world.run_for(Duration::from_micros(rng.random_range(1..if is_cut { 30 } else { 3000 })));
         if is_cut {
-            let mute = rng.random_range(0..2);
             let (one, other) = (world[mute].host, world[1 - mute].host);
             world.net.cut(one, other);
             if rng.random() {
                 world.net.cut(other, one);
             }
-            world.run_for(rng.random_range(700..6000) * MS);
+            world.run_for(rng.random_range(15_000..45_000) * MS);
             world.net.heal();
             next_cut += 100;
         }
@@ -100,6 +102,7 @@ fn credits_spare_a_slow_reader_every_rnr_nak() {
     let naks = [true, false].map(|credits| {
         let mut world = World::pair(1, |_, setup| {
             (setup.config.credits, setup.config.recv_ring, setup.queue) = (credits, 4, 20_000);
+            setup.capacity.overflow_pages = 0;
         });
         let answers = world.record(|frame| match frame.packet().unwrap().header.operation {
             Operation::Ack(aeth) => aeth.syndrome(),
@@ -120,6 +123,7 @@ fn acknowledgements_get_past_datagrams_that_nobody_reads() {
     for credits in [false, true] {
         let mut world = World::pair(1, |_, setup| {
             (setup.config.credits, setup.config.recv_ring) = (credits, 4);
+            setup.capacity.overflow_pages = 0;
         });
         let small = world[B].rds.bind(9, zeros(10_000)).unwrap();
         let to = (world[B].address().ip(), 9).into();
@@ -153,7 +157,11 @@ fn the_acknowledgement_in_a_handshake_spares_a_resend() {
 #[test]
 fn a_restarted_sender_is_not_taken_for_a_duplicate_wherever_the_link_is_cut() {
     for (earlier, packets) in [0, 1, 2, 20].into_iter().flat_map(|n| (0..40).map(move |p| (n, p))) {
-        let mut world = World::pair(1, |_, setup| setup.queue = 1000);
+        let mut world = World::pair(1, |_, setup| {
+            setup.queue = 1000;
+            // With retries of its own choice, a connection does not outlast the cut.
+            setup.config.dial.retries = 5;
+        });
         (0..earlier).for_each(|_| world.deliver(A, b"from the first life"));
         world.settle();
         world.restart(A);
@@ -170,7 +178,10 @@ fn a_restarted_sender_is_not_taken_for_a_duplicate_wherever_the_link_is_cut() {
 
 #[test]
 fn a_receiver_that_dies_before_it_acknowledges_is_found_out() {
-    let mut world = World::pair(1, |_, setup| setup.queue = queue_len(1, 100));
+    let mut world = World::pair(1, |_, setup| {
+        setup.queue = queue_len(1, 100);
+        setup.capacity.overflow_pages = 0;
+    });
     (0..2).for_each(|start| world.send(A, pattern(100, start)));
     world.run_for(10 * MS);
     assert_eq!(world[A].sent.len(), 1);

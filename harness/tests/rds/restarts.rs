@@ -47,6 +47,7 @@ fn reuse_the_row(remembered_peers: usize, others: usize) -> World {
         world.until(|world| world[other].sent.pop().map(drop));
         world.restart(other);
     }
+    world.until(|world| world[B].downs.pop());
     world.net.heal();
     world.send(B, Bytes::from([3]));
     world.settle();

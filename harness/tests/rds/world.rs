@@ -54,6 +54,8 @@ pub(crate) struct Node {
     pub(crate) setup: Setup,
     pub(crate) rds: Rds<Heap>,
     pub(crate) socket: Socket,
+    /// Whether it is no longer polled. Its NIC runs on.
+    pub(crate) is_stopped: bool,
     pub(crate) sent: Vec<(Message<Bytes>, Result<(), Reason>)>,
     pub(crate) ups: Vec<(u8, Version)>,
     pub(crate) downs: Vec<Reason>,
@@ -72,6 +74,7 @@ impl Node {
             setup,
             rds,
             socket,
+            is_stopped: false,
             sent: vec![],
             ups: vec![],
             downs: vec![],
@@ -215,12 +218,14 @@ impl World {
         let end = self.net.now() + time;
         loop {
             let now = self.net.now();
-            self.nodes.iter_mut().for_each(|node| node.poll(&mut self.net[node.host], now));
+            let running = self.nodes.iter_mut().filter(|node| !node.is_stopped);
+            running.for_each(|node| node.poll(&mut self.net[node.host], now));
             let answer = check(self);
             if answer.is_some() || now >= end {
                 return answer;
             }
-            let due = self.nodes.iter().filter_map(|node| node.rds.deadline()).fold(end, Ord::min);
+            let running = self.nodes.iter().filter(|node| !node.is_stopped);
+            let due = running.filter_map(|node| node.rds.deadline()).fold(end, Ord::min);
             if due > now {
                 self.net.advance(due);
             }

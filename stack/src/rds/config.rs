@@ -7,6 +7,8 @@ use super::Version;
 use super::rings::Sizes;
 use crate::{Dial, RnrDelay};
 
+pub(super) const DEFAULT_PATIENCE: Duration = Duration::from_secs(30);
+
 /// An endpoint's address, and how it treats its peers.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
@@ -25,6 +27,9 @@ pub struct Config {
     /// The newest version to speak.
     pub version: Version,
     /// How long a peer may be out of reach before its messages fail. `None` is for ever.
+    ///
+    /// It counts from the end of the connection, which takes 20 to 26 s of silence. The default,
+    /// and only that, is cut to 2 s when another peer needs the row.
     pub patience: Option<Duration>,
     /// The path's timers and retries. The private data, the traffic class and the service level
     /// are replaced.
@@ -32,7 +37,7 @@ pub struct Config {
 }
 
 impl Config {
-    /// Rings of 64 fragments, no credits on RoCE, version 4.1 and endless patience.
+    /// Rings of 64 fragments, no credits on RoCE, version 4.1 and 30 s of patience.
     pub const fn new(address: IpAddr) -> Self {
         let mut dial = Dial::DEFAULT;
         dial.offer.rnr_delay = RnrDelay(Duration::from_micros(320));
@@ -42,7 +47,7 @@ impl Config {
             recv_ring: 64,
             credits: false,
             version: Version::V4_1,
-            patience: None,
+            patience: Some(DEFAULT_PATIENCE),
             dial,
         }
     }

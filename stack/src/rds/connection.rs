@@ -37,8 +37,8 @@ pub(super) struct Connection {
     back_off_ms: u32,
     /// When to dial, or to post again.
     retry_at: Option<Instant>,
-    /// Since when the peer has been needed and out of reach.
-    missed_since: Option<Instant>,
+    /// When to fail the messages, while the peer is needed and out of reach.
+    pub(super) give_up_at: Option<Instant>,
     /// When the last queue pair ended, and why.
     ended: (Instant, Reason),
 }
@@ -55,7 +55,7 @@ impl Connection {
             falls_back: false,
             back_off_ms: 0,
             retry_at: None,
-            missed_since: None,
+            give_up_at: None,
             ended: (Instant::ZERO, Reason::Closed(CloseReason::Unreachable)),
         }
     }
@@ -73,13 +73,12 @@ impl Connection {
         self.retained.queue.is_empty() && session.has_acknowledged()
     }
 
-    pub(super) fn deadline(&self, patience: Option<Duration>) -> Option<Instant> {
-        let give_up = self.missed_since.zip(patience).map(|(since, patience)| since.plus(patience));
+    pub(super) fn deadline(&self) -> Option<Instant> {
         let times = match &self.state {
             State::Down(_) => {
-                [self.retry_at.filter(|_| self.retained.needs_peer()), give_up, None, None]
+                [self.retry_at.filter(|_| self.retained.needs_peer()), self.give_up_at, None, None]
             }
-            State::Connecting(..) => [give_up, None, None, None],
+            State::Connecting(..) => [self.give_up_at, None, None, None],
             State::Up(session) => [
                 self.retry_at,
                 session.receiver.deadline(),
@@ -154,6 +153,7 @@ impl Connection {
             // at once would redial in step for ever.
             if session.rings.has_arrivals() {
                 self.back_off_ms = 0;
+                session.is_in_the_way = false;
             }
             if session.rings.has_arrivals() || session.has_acknowledged() {
                 session.challenged_until = None;
@@ -180,7 +180,7 @@ impl Connection {
         self.is_unanswered = false;
         self.falls_back = false;
         self.retry_at = None;
-        self.missed_since = None;
+        self.give_up_at = None;
     }
 
     /// Sends, or takes the next step towards being able to. Returns whether the state changed.
@@ -202,7 +202,7 @@ impl Connection {
                     self.state.end(Some(self.ended.1), cx);
                 }
             }
-            State::Up(session) => match session.transmit(&mut self.retained, cx) {
+            State::Up(session) => match session.transmit((&mut self.retained, map), cx) {
                 Ok(retry_at) => self.retry_at = retry_at,
                 Err(reason) => self.state.end(Some(reason), cx),
             },
@@ -222,16 +222,15 @@ impl Connection {
         self.retained.queue.rewind(&mut cx.shared.outbox, self.ended.1, |_| true);
         map.0.fill(0);
         self.retained.note_new_map();
-        self.missed_since = None;
+        self.give_up_at = None;
         self.retry_at = None;
         self.back_off_ms = 0;
     }
 
     fn has_waited_too_long<S: Storage, B>(&mut self, cx: &Context<'_, S, B>) -> bool {
-        let since = self.missed_since.unwrap_or(cx.now);
-        self.missed_since = self.retained.needs_peer().then_some(since);
-        let limit = cx.shared.config.patience;
-        self.retained.needs_peer() && limit.is_some_and(|limit| cx.now >= since.plus(limit))
+        let limit = self.give_up_at.or_else(|| Some(cx.now.plus(cx.shared.config.patience?)));
+        self.give_up_at = limit.filter(|_| self.retained.needs_peer());
+        self.give_up_at.is_some_and(|at| at <= cx.now)
     }
 
     /// Accepts the peer's request if one waits, or dials if that is due.

@@ -1,15 +1,18 @@
 //! The endpoint that an application holds.
 
+use core::mem::replace;
 use core::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use rand_core::Rng;
 
+use super::connection::Connection;
 use super::outbox::{Entry, Outbox};
 use super::peers::{Peers, canonical};
 use super::regions::Regions;
 use super::rings::Sizes;
 use super::shared::{Context, Jitter, Shared};
 use super::sockets::Sockets;
+use super::state::State;
 use super::{
     Config, Counters, Datagram, Draining, Event, Message, Peer, Region, Socket, Tables, Uses,
 };
@@ -17,7 +20,7 @@ use crate::lifecycle::log_refusal;
 use crate::opaque::debug_opaque;
 use crate::storage::Storage;
 use crate::table::Slab;
-use crate::wire::rds::{listening_port, map_bit};
+use crate::wire::rds::listening_port;
 use crate::{Access, Backend, Cq, Error, Grant, Instant, Listener, Nic, Pd, Refused, Table};
 
 /// RDS at one address of a NIC: its sockets, and its connections to every peer.
@@ -77,13 +80,21 @@ impl<S: Storage> Rds<S> {
             sizes,
             pd,
             memory,
-            sockets: Sockets(Slab::new(Table::Sockets, mark, tables.sockets)),
-            outbox: Outbox::new(Slab::new(Table::Messages, mark, tables.messages)),
+            sockets: Sockets::new(Slab::new(Table::Sockets, mark, tables.sockets), tables.overflow),
+            outbox: Outbox::new(
+                Slab::new(Table::Messages, mark, tables.messages),
+                connections.capacity(),
+            ),
             regions: Regions(Slab::new(Table::Regions, mark, tables.regions)),
             counters: Counters::default(),
             jitter: Jitter(rng.next_u32()),
         };
-        let peers = Peers { connections, maps: tables.maps, remembered: tables.remembered };
+        let peers = Peers {
+            connections,
+            maps: tables.maps,
+            remembered: tables.remembered,
+            wants_row: false,
+        };
         Ok(Self { peers, shared, cq, listener, needs_poll: false })
     }
 
@@ -105,7 +116,8 @@ impl<S: Storage> Rds<S> {
 
     /// Queues a datagram, which comes back in [`Event::Sent`]. One to port zero is a ping.
     ///
-    /// After [`Error::Congested`], wait for [`Event::Uncongested`].
+    /// After [`Error::Congested`], wait for [`Event::Uncongested`]; after a full table of messages,
+    /// for an [`Event::Sent`]. Either holds only for this port of this peer: others may have room.
     pub fn send_to(
         &mut self,
         socket: &Socket,
@@ -115,17 +127,18 @@ impl<S: Storage> Rds<S> {
         let message = message.into();
         let peer = Peer { address: canonical(&to), tos: message.tos };
         let checked = self.check(socket, &peer.address, &message).and_then(|()| {
-            self.needs_poll = true;
-            let (connection, map) = self.peers.entry(&peer)?;
-            let (byte, bit) = map_bit(to.port());
-            let is_congested = map.0.get(byte).is_some_and(|byte| byte & bit != 0);
-            connection.retained.awaits_map |= is_congested;
-            (!is_congested).then_some(&mut connection.retained.queue).ok_or(Error::Congested)
+            let (Connection { retained, .. }, map) = self.peers.entry(&peer)?;
+            if map.is_marked(to.port()) {
+                self.needs_poll |= !replace(&mut retained.awaits_map, true);
+                return Err(Error::Congested);
+            }
+            retained.queue.admits(to.port(), &self.shared.outbox).map(|()| &mut retained.queue)
         });
         match checked {
             Ok(queue) => {
                 let entry = Entry::new(Some(message), socket.port(), to.port());
                 queue.push(entry, &mut self.shared.outbox);
+                self.needs_poll = true;
                 Ok(())
             }
             Err(why) => Err(Refused { why, back: message }),
@@ -134,7 +147,7 @@ impl<S: Storage> Rds<S> {
 
     fn check(&self, socket: &Socket, to: &IpAddr, message: &Message<S::Buf>) -> Result<(), Error> {
         message.check()?;
-        self.shared.sockets.0.find(socket.handle)?;
+        self.shared.sockets.inboxes.find(socket.handle)?;
         let own = &self.shared.config.address;
         if to.is_unspecified() || to.is_multicast() || *to == Ipv4Addr::BROADCAST {
             Err(Error::BadPeerAddress)
@@ -149,9 +162,27 @@ impl<S: Storage> Rds<S> {
 
     /// Takes the oldest datagram out of a socket's queue, if there is one.
     pub fn recv_from(&mut self, socket: &Socket) -> Option<Datagram<'_>> {
-        let datagram = self.shared.sockets.inbox(socket.handle)?.take()?;
+        let datagram = self.shared.sockets.take(socket.handle)?;
         self.needs_poll = true;
         Some(datagram)
+    }
+
+    /// Tells the host at `address`, and no other, that every port is congested; or takes that back.
+    ///
+    /// A server whose replies to one host are refused can so hold that host back, and go on reading
+    /// for the others. What was under way still arrives. It applies to the connections that the
+    /// host has now, so repeat it when another datagram comes.
+    pub fn set_paused(&mut self, address: IpAddr, is_paused: bool) {
+        let address = canonical(&(address, 0).into());
+        for (_, Connection { peer, retained, state, .. }) in self.peers.connections.iter_mut() {
+            if peer.address == address
+                && replace(&mut retained.is_paused, is_paused) != is_paused
+                && let State::Up(session) = state
+            {
+                session.sender.owes_map = true;
+                self.needs_poll = true;
+            }
+        }
     }
 
     /// Lets peers READ or WRITE `buffer` under a cookie. On verbs this registers it.
@@ -210,10 +241,14 @@ impl<S: Storage> Rds<S> {
     pub fn deadline(&self) -> Option<Instant> {
         let connections = || self.peers.connections.iter().map(|(_, connection)| connection);
         let has_events = connections().any(|each| each.retained.events.any());
-        if self.needs_poll || has_events || self.shared.outbox.has_finished() {
+        if self.needs_poll
+            || self.peers.wants_row
+            || has_events
+            || self.shared.outbox.has_finished()
+        {
             return Some(Instant::ZERO);
         }
-        connections().filter_map(|each| each.deadline(self.shared.config.patience)).min()
+        connections().filter_map(Connection::deadline).min()
     }
 
     /// Whether every message has been acknowledged, both ways, so that leaving now loses nothing.

@@ -71,8 +71,9 @@ pub enum Reason {
     /// Datagrams were turned away from a full socket. A new connection has them sent again.
     #[error("a socket was full for so long that the peer must send again")]
     Overrun,
-    /// The peer stopped in the middle of a message, or grants no credits.
-    #[error("the peer fell silent in the middle of a message, or grants no credits")]
+    /// The peer owed an acknowledgement, a fragment or credits, and sent nothing for 26 s; or for
+    /// 2 s while another peer waited for its row, or for its room in a socket.
+    #[error("the peer fell silent; check that its program is running")]
     Silent,
 }
 

@@ -1,13 +1,19 @@
 //! Messages, from `send_to` until they are given back, and each connection's queue of them.
+//!
+//! A message gets its sequence number only when it is begun, so those for a congested port can wait
+//! while later ones for other ports pass them.
+
+use core::iter::successors;
+use core::mem::take;
 
 use super::{Event, Message, Reason};
 use crate::invariant::Expected;
 use crate::storage::Storage;
 use crate::table::{Ix, Slab};
-use crate::{Buffer, Done, WorkKind};
+use crate::{Buffer, Done, Error, Table, WorkKind};
 
-/// The number of a connection's probe. See [`Queue::needs_probe`].
-pub(super) const PROBE: u64 = 1;
+/// The number of the first probe. See [`Queue::needs_probe`].
+const PROBE: u64 = 1;
 
 pub(super) struct Entry<M> {
     /// The answer to a ping has none.
@@ -15,7 +21,7 @@ pub(super) struct Entry<M> {
     pub(super) source: u16,
     pub(super) destination: u16,
     pub(super) sequence: u64,
-    /// Whether it has been begun on any connection.
+    /// Whether it has been begun on any connection, and so has its `sequence`.
     pub(super) started: bool,
     /// Whether some of its fragments are still to be posted on this one.
     pub(super) under_way: bool,
@@ -44,10 +50,6 @@ impl<M: Buffer> Entry<M> {
         self.message.as_ref().is_some_and(|message| message.transfer.is_some())
     }
 
-    pub(super) const fn is_last(&self) -> bool {
-        self.next.is_none()
-    }
-
     fn is_busy(&self) -> bool {
         self.under_way || self.is_unread || self.message.as_ref().is_some_and(Message::is_lent)
     }
@@ -62,10 +64,15 @@ struct Fifo {
 
 impl Fifo {
     fn push<S: Storage>(&mut self, ix: Ix, entries: &mut Slab<S, Entry<S::Buf>>) {
-        match self.last.replace(ix).and_then(|last| entries.row_mut(last)) {
-            Some(last) => last.next = Some(ix),
-            None => self.first = Some(ix),
+        self.append(&Self { first: Some(ix), last: Some(ix) }, entries);
+    }
+
+    fn append<S: Storage>(&mut self, other: &Self, entries: &mut Slab<S, Entry<S::Buf>>) {
+        match self.last.and_then(|last| entries.row_mut(last)) {
+            Some(last) => last.next = other.first,
+            None => self.first = other.first,
         }
+        self.last = other.last.or(self.last);
     }
 
     fn pop<S: Storage>(&mut self, entries: &mut Slab<S, Entry<S::Buf>>) -> Option<Ix> {
@@ -79,12 +86,23 @@ impl Fifo {
 pub(super) struct Outbox<S: Storage> {
     pub(super) entries: Slab<S, Entry<S::Buf>>,
     finished: Fifo,
-    pongs: usize,
+    used: usize,
+    /// The rows that were asked for, which are half of the table.
+    nominal: usize,
+    /// The last rows, which only a peer that has none may take.
+    reserved: usize,
 }
 
 impl<S: Storage> Outbox<S> {
-    pub(super) fn new(entries: Slab<S, Entry<S::Buf>>) -> Self {
-        Self { entries, finished: Fifo::default(), pongs: 0 }
+    pub(super) fn new(entries: Slab<S, Entry<S::Buf>>, connections: usize) -> Self {
+        let nominal = entries.capacity() / 2;
+        let reserved = connections.min(nominal / 4);
+        Self { entries, finished: Fifo::default(), used: 0, nominal, reserved }
+    }
+
+    fn remove(&mut self, ix: Ix) -> Option<Entry<S::Buf>> {
+        self.used = self.used.wrapping_sub(1);
+        self.entries.remove(ix).expected()
     }
 
     pub(super) const fn has_finished(&self) -> bool {
@@ -93,7 +111,7 @@ impl<S: Storage> Outbox<S> {
 
     pub(super) fn take_finished(&mut self) -> Option<Event<S::Buf>> {
         let ix = self.finished.pop(&mut self.entries)?;
-        let Entry { message, result, .. } = self.entries.remove(ix).expected()?;
+        let Entry { message, result, .. } = self.remove(ix)?;
         Some(Event::Sent { message: message.expected()?, result })
     }
 
@@ -111,10 +129,7 @@ impl<S: Storage> Outbox<S> {
                 entry.result = result;
                 self.finished.push(ix, &mut self.entries);
             }
-            _ => {
-                self.entries.remove(ix);
-                self.pongs = self.pongs.saturating_sub(1);
-            }
+            _ => drop(self.remove(ix)),
         }
     }
 }
@@ -122,18 +137,28 @@ impl<S: Storage> Outbox<S> {
 /// The messages for one peer that it has not acknowledged. It outlives each connection.
 #[derive(Default)]
 pub(super) struct Queue {
+    /// Those that have been begun, by sequence number.
     unacked: Fifo,
-    /// The first that has not been begun on this connection.
+    /// The first of them that has not been begun again on this connection.
     unsent: Option<Ix>,
-    /// The highest sequence numbers that have been assigned, fully posted, and acknowledged.
+    /// Those whose port was congested when their turn came. They are older than all that wait.
+    held: Fifo,
+    waiting: Fifo,
+    /// How many sequence numbers have been given out after [`PROBE`].
     numbered: u64,
+    /// The highest sequence numbers that have been fully posted, and acknowledged.
     sent: u64,
     acked: u64,
 }
 
 impl Queue {
     pub(super) const fn is_empty(&self) -> bool {
-        self.unacked.first.is_none()
+        self.unacked.first.is_none() && self.held.first.is_none() && self.waiting.first.is_none()
+    }
+
+    /// Whether another message may be begun after the one that was begun last.
+    pub(super) const fn has_next(&self) -> bool {
+        self.unsent.is_some() || self.waiting.first.is_some()
     }
 
     /// Whether the peer may still expect the numbers of an earlier endpoint at this address.
@@ -144,36 +169,98 @@ impl Queue {
         self.acked < PROBE && !self.is_empty()
     }
 
-    /// The table must have a vacancy.
-    pub(super) fn push<S: Storage>(&mut self, mut entry: Entry<S::Buf>, outbox: &mut Outbox<S>) {
-        self.numbered = self.numbered.max(PROBE).wrapping_add(1);
-        entry.sequence = self.numbered;
+    /// Numbers a probe. It is never sent again: RDS allows gaps.
+    pub(super) const fn number_probe(&mut self) -> u64 {
+        if self.acked < PROBE { PROBE } else { self.next_number() }
+    }
+
+    const fn next_number(&mut self) -> u64 {
+        self.numbered = self.numbered.wrapping_add(1);
+        self.numbered.wrapping_add(PROBE)
+    }
+
+    /// How many of its messages `counts` picks.
+    fn count<S: Storage>(
+        &self,
+        outbox: &Outbox<S>,
+        counts: &dyn Fn(&Entry<S::Buf>) -> bool,
+    ) -> usize {
+        let row = |ix: Option<Ix>| outbox.entries.row(ix?);
+        let count = |fifo: &Fifo| {
+            successors(row(fifo.first), |entry| row(entry.next)).filter(|it| counts(it)).count()
+        };
+        [&self.unacked, &self.held, &self.waiting]
+            .into_iter()
+            .map(count)
+            .fold(0, usize::wrapping_add)
+    }
+
+    /// Whether a message for `port` may have a row.
+    ///
+    /// The first half of the table goes to whoever comes. Beyond that, the more rows a peer and its
+    /// port have, the more they must leave free. So one that acknowledges nothing cannot take all.
+    pub(super) fn admits<S: Storage>(&self, port: u16, outbox: &Outbox<S>) -> Result<(), Error> {
+        outbox.entries.vacancy()?;
+        if outbox.used < outbox.nominal || self.is_empty() {
+            return Ok(());
+        }
+        let free = outbox.entries.capacity().saturating_sub(outbox.used);
+        let of_port = self.count(outbox, &|entry| entry.destination == port);
+        let share = of_port.midpoint(self.count(outbox, &|_| true));
+        let is_fair = share < free.saturating_sub(outbox.reserved);
+        is_fair.then_some(()).ok_or(Error::TableFull(Table::Messages))
+    }
+
+    /// The queue must have [admitted](Self::admits) it.
+    pub(super) fn push<S: Storage>(&mut self, entry: Entry<S::Buf>, outbox: &mut Outbox<S>) {
         if let Some(ix) = outbox.entries.insert(entry).ok().expected() {
-            self.unacked.push(ix, &mut outbox.entries);
-            self.unsent.get_or_insert(ix);
+            outbox.used = outbox.used.wrapping_add(1);
+            self.waiting.push(ix, &mut outbox.entries);
         }
     }
 
-    /// Queues the answer to a ping, unless such answers fill half the table, or it is full.
+    /// Queues the answer to a ping, if that leaves room for the application's messages to this peer.
     pub(super) fn push_pong<S: Storage>(&mut self, port: u16, outbox: &mut Outbox<S>) -> bool {
-        let has_room = outbox.pongs < outbox.entries.capacity().div_ceil(2)
-            && outbox.entries.vacancy().is_ok();
+        let pongs = self.count(outbox, &|entry| entry.message.is_none());
+        let has_room = pongs < outbox.nominal.div_ceil(2) && self.admits(port, outbox).is_ok();
         if has_room {
-            outbox.pongs = outbox.pongs.wrapping_add(1);
             self.push(Entry::new(None, 0, port), outbox);
         }
         has_room
     }
 
-    /// Moves on to the next message, and returns it.
+    /// Moves on to the next message whose port is not held, and returns it.
     pub(super) fn begin<'a, S: Storage>(
         &mut self,
         outbox: &'a mut Outbox<S>,
+        is_held: impl Fn(u16) -> bool,
     ) -> Option<(Ix, &'a mut Entry<S::Buf>)> {
+        while self.unsent.is_none() {
+            let ix = self.waiting.pop(&mut outbox.entries)?;
+            let entry = outbox.entries.row_mut(ix)?;
+            let fifo = if is_held(entry.destination) {
+                &mut self.held
+            } else {
+                entry.sequence = self.next_number();
+                self.unsent = Some(ix);
+                &mut self.unacked
+            };
+            fifo.push(ix, &mut outbox.entries);
+        }
         let ix = self.unsent?;
         let entry = outbox.entries.row_mut(ix)?;
         self.unsent = entry.next;
         Some((ix, entry))
+    }
+
+    /// Gives the held messages another turn, before any that came after them.
+    pub(super) fn retry_held<S: Storage>(&mut self, outbox: &mut Outbox<S>) {
+        self.held.append(&self.waiting, &mut outbox.entries);
+        self.waiting = take(&mut self.held);
+    }
+
+    pub(super) const fn is_acked(&self, sequence: u64) -> bool {
+        sequence <= self.acked
     }
 
     pub(super) fn note_sent(&mut self, sequence: u64) {
@@ -208,17 +295,20 @@ impl Queue {
         reason: Reason,
         is_lost: impl Fn(&Entry<S::Buf>) -> bool,
     ) {
-        let mut old = core::mem::take(&mut self.unacked);
+        self.retry_held(outbox);
+        let mut old = take(&mut self.unacked);
+        old.append(&take(&mut self.waiting), &mut outbox.entries);
         while let Some(ix) = old.pop(&mut outbox.entries)
             && let Some(entry) = outbox.entries.row_mut(ix)
         {
             entry.under_way = false;
-            if entry.sequence <= self.acked && !entry.is_unread {
+            if entry.started && entry.sequence <= self.acked && !entry.is_unread {
                 outbox.finish(ix, Ok(()));
             } else if is_lost(entry) {
                 outbox.finish(ix, Err(reason));
             } else {
-                self.unacked.push(ix, &mut outbox.entries);
+                let fifo = if entry.started { &mut self.unacked } else { &mut self.waiting };
+                fifo.push(ix, &mut outbox.entries);
             }
         }
         self.unsent = self.unacked.first;

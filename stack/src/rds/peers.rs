@@ -1,8 +1,10 @@
 //! The table of connections, and the passes that a poll makes over it.
 
 use core::net::{IpAddr, SocketAddr};
+use core::time::Duration;
 
 use super::Peer;
+use super::config::DEFAULT_PATIENCE;
 use super::connection::Connection;
 use super::history::{Remembered, recall, remember};
 use super::retained::CongestionMap;
@@ -18,6 +20,10 @@ use crate::table::{Ix, Slab};
 use crate::wire::rds::{Hello, INCOMPATIBLE};
 use crate::{Backend, Error, Event, Request};
 
+/// What is left of the default patience once a peer has been out of reach for 2 s. From then on it
+/// gives its row up to another that needs one.
+const SPARE_PATIENCE: Duration = DEFAULT_PATIENCE.saturating_sub(Duration::from_secs(2));
+
 /// The host of `address`, as IPv4 if it is IPv4-mapped. It is too large to inline in firmware.
 #[inline(never)]
 pub(super) const fn canonical(address: &SocketAddr) -> IpAddr {
@@ -28,6 +34,8 @@ pub(super) struct Peers<S: Storage> {
     pub(super) connections: Slab<S, Connection>,
     pub(super) maps: S::Table<CongestionMap>,
     pub(super) remembered: S::Table<Remembered>,
+    /// Whether a peer has found no row since the last poll.
+    pub(super) wants_row: bool,
 }
 
 impl<S: Storage> Peers<S> {
@@ -56,8 +64,7 @@ impl<S: Storage> Peers<S> {
                     evicted = self.connections.row(oldest).map(|it| (it.peer, it.retained.history));
                     self.connections.remove(oldest);
                 }
-                // A SEND to each peer fails the connections of those that are dead, freeing rows.
-                None => self.each_up(|session| session.sender.owes_ack = true),
+                None => self.wants_row = true,
             }
         }
         self.connections.vacancy()?;
@@ -71,6 +78,22 @@ impl<S: Storage> Peers<S> {
             map.0.fill(0);
         }
         Ok(ix)
+    }
+
+    /// Works towards a free row: has the peers that are connected show that they are alive, and
+    /// gives up on the one that has been out of reach for longest.
+    fn free_a_row<B>(&mut self, cx: &Context<'_, S, B>) {
+        self.each_up(|session| {
+            session.is_in_the_way = true;
+            session.sender.owes_probe = true;
+        });
+        let limits = self.connections.iter_mut().filter_map(|(_, each)| each.give_up_at.as_mut());
+        if let Some(soonest) = limits.min()
+            && cx.shared.config.patience == Some(DEFAULT_PATIENCE)
+            && *soonest <= cx.now.plus(SPARE_PATIENCE)
+        {
+            *soonest = cx.now;
+        }
     }
 
     pub(super) fn each_up(&mut self, change: impl Fn(&mut Session)) {
@@ -121,14 +144,20 @@ impl<S: Storage> Peers<S> {
     }
 
     pub(super) fn receive<B: Backend<Buf = S::Buf>>(&mut self, cx: &mut Context<'_, S, B>) {
+        let mut wants_room = false;
         for (ix, connection) in self.connections.iter_mut() {
             if let Some(map) = ix.of_mut(&mut self.maps).expected() {
                 connection.receive(map, cx);
+                wants_room |=
+                    matches!(&connection.state, State::Up(it) if it.receiver.is_blocked());
             }
         }
-        if cx.shared.sockets.update_congestion() {
-            self.each_up(|session| session.sender.owes_map = true);
-        }
+        let has_new_map = cx.shared.sockets.update_congestion();
+        self.each_up(|session| {
+            session.sender.owes_map |= has_new_map;
+            // A peer that has died in mid-message holds room for the whole of it.
+            session.is_in_the_way |= wants_room && session.receiver.is_in_mid_message();
+        });
     }
 
     /// Returns whether any connection changed its state.
@@ -136,6 +165,9 @@ impl<S: Storage> Peers<S> {
         &mut self,
         cx: &mut Context<'_, S, B>,
     ) -> bool {
+        if core::mem::take(&mut self.wants_row) {
+            self.free_a_row(cx);
+        }
         let mut changed = false;
         for (ix, connection) in self.connections.iter_mut() {
             if let Some(map) = ix.of_mut(&mut self.maps).expected() {

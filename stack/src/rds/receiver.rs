@@ -1,22 +1,20 @@
 //! Puts fragments together, and delivers what they make.
 //!
-//! A datagram for a full socket waits in the receive ring, which holds the peer back. But the
-//! peer's acknowledgements wait behind it, and the reader may be waiting for those. So after a
-//! while the connection sheds: it reads on, and neither keeps nor acknowledges any message. Once
-//! the socket has room it ends, and the next connection has them all sent again.
+//! A datagram that fits neither its socket nor the overflow waits in the receive ring, which holds
+//! the peer back. But the peer's acknowledgements wait behind it, and the reader may be waiting for
+//! those. So after a while the connection sheds: it reads on, and neither keeps nor acknowledges any
+//! message. Once there is room it ends, and the next connection has them all sent again.
 
 use core::ops::Range;
 use core::time::Duration;
 
 use super::history::Classification;
-use super::inbox::Place;
 use super::retained::{CongestionMap, Retained};
 use super::rings::{Arrival, Rings};
 use super::sender::Sender;
 use super::shared::Context;
-use super::sockets::Sockets;
+use super::sockets::{Place, Sockets};
 use super::{Peer, Reason};
-use crate::backend::Handle;
 use crate::counting::bump;
 use crate::log::debug;
 use crate::storage::Storage;
@@ -49,7 +47,7 @@ struct Incoming {
 #[derive(Clone, Copy)]
 enum Disposition {
     Map,
-    Deliver(Handle, Place),
+    Deliver(Place),
     /// A ping, a probe, or a datagram for a port that is not bound.
     Undelivered,
     Duplicate,
@@ -75,18 +73,15 @@ impl Receiver {
 
     /// Frees the socket space that is reserved for a partly received datagram.
     pub(super) fn abandon<S: Storage>(self, sockets: &mut Sockets<S>) {
-        if let Some(Incoming { disposition: Disposition::Deliver(socket, place), .. }) =
-            self.incoming
-            && let Some(inbox) = sockets.inbox(socket)
-        {
-            inbox.release(place);
+        if let Some(Incoming { disposition: Disposition::Deliver(place), .. }) = self.incoming {
+            sockets.free(place);
         }
     }
 
     /// Decides what becomes of the message that begins with `header`, unless it has to wait.
     fn admit<S: Storage, B>(
         &mut self,
-        (peer, retained): (&Peer, &mut Retained),
+        (row, peer, retained): (u16, &Peer, &mut Retained),
         header: &Header,
         cx: &mut Context<'_, S, B>,
     ) -> Option<Disposition> {
@@ -102,9 +97,7 @@ impl Receiver {
         }
         let (port, sockets) = (header.destination.get(), &mut cx.shared.sockets);
         let disposition = match sockets.at(port) {
-            Some(socket) => (sockets.inbox(socket))
-                .and_then(|inbox| inbox.reserve(*peer, header))
-                .map(|place| Disposition::Deliver(socket, place)),
+            Some(socket) => sockets.reserve(socket, (row, peer), header).map(Disposition::Deliver),
             None => Some(Disposition::Undelivered),
         };
         self.flow = match (disposition, self.flow) {
@@ -135,19 +128,24 @@ impl Receiver {
             if !header.is_ack_only(payload.len()) {
                 let incoming = match self.incoming {
                     Some(incoming) => incoming,
-                    None => match self.admit((peer, retained), &header, cx) {
+                    None => match self.admit((rings.row(), peer, retained), &header, cx) {
                         Some(disposition) => Incoming { header, offset: 0, disposition },
                         None => break,
                     },
                 };
                 let incoming = self.incoming.insert(incoming);
+                if matches!(incoming.disposition, Disposition::Map) {
+                    // Any fragment can clear a port, whose held messages must then be the first.
+                    retained.queue.retry_held(&mut cx.shared.outbox);
+                }
                 if incoming.reassemble(&header, payload, map, cx)? {
                     incoming.finish(sender, retained, cx);
                     self.incoming = None;
                 }
             }
             retained.queue.note_ack(header.ack.get());
-            retained.keepalive = None;
+            // While it sheds, this side's keepalives are all that the peer hears.
+            retained.keepalive = retained.keepalive.filter(|_| self.is_blocked());
             sender.credits.note_granted(header.credits);
             rings.consume();
         }
@@ -172,10 +170,9 @@ impl Incoming {
             (Disposition::Map, ..) => return retained.note_new_map(),
             (Disposition::Shed, ..) => return,
             (Disposition::Duplicate, ..) => bump(&mut shared.counters.duplicates),
-            (Disposition::Deliver(socket, place), ..) => {
-                if let Some(inbox) = shared.sockets.inbox(socket) {
-                    let maybe_repeated = retained.history.may_repeat();
-                    inbox.commit(place, maybe_repeated);
+            (Disposition::Deliver(place), ..) => {
+                let maybe_repeated = retained.history.may_repeat();
+                if shared.sockets.commit(place, maybe_repeated).is_some() {
                     retained.events.maybe_repeated |= maybe_repeated;
                 }
             }
@@ -212,13 +209,10 @@ impl Incoming {
         if !header.continues(&self.header) || payload.len() < len {
             return Err(Reason::Fragment);
         }
-        let whole: &mut [u8] = match self.disposition {
+        let whole: &mut [u8] = match &mut self.disposition {
             Disposition::Map if total == MAP_LEN => &mut map.0,
             Disposition::Map => return Err(Reason::Fragment),
-            Disposition::Deliver(socket, place) => {
-                let inbox = cx.shared.sockets.inbox(socket);
-                inbox.map(|inbox| inbox.bytes_mut(place)).unwrap_or_default()
-            }
+            Disposition::Deliver(place) => cx.shared.sockets.payload(place),
             _ => &mut [],
         };
         let rest = whole.get_mut(self.offset..).unwrap_or_default();

@@ -7,7 +7,7 @@ use super::outbox::Queue;
 use super::{Event, Peer, Reason, Version};
 use crate::Instant;
 use crate::storage::Row;
-use crate::wire::rds::MAP_LEN;
+use crate::wire::rds::{MAP_LEN, RESERVED_PORT, map_bit};
 
 /// A peer's congestion map.
 pub(super) struct CongestionMap(pub(super) [u8; MAP_LEN]);
@@ -16,12 +16,26 @@ impl Row for CongestionMap {
     const EMPTY: Self = Self([0; MAP_LEN]);
 }
 
+impl CongestionMap {
+    pub(super) fn is_marked(&self, port: u16) -> bool {
+        let (byte, bit) = map_bit(port);
+        self.0.get(byte).is_some_and(|byte| byte & bit != 0)
+    }
+
+    /// Whether the messages that are already queued for `port` must wait too.
+    pub(super) fn holds(&self, port: u16) -> bool {
+        self.is_marked(RESERVED_PORT) && self.is_marked(port)
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Retained {
     pub(super) queue: Queue,
     pub(super) history: History,
     /// Whether a message was refused on account of the peer's congestion map.
     pub(super) awaits_map: bool,
+    /// Whether the peer is told that every port is congested.
+    pub(super) is_paused: bool,
     /// When the next keepalive is due, and how many have gone before it.
     pub(super) keepalive: Option<(Instant, u8)>,
     pub(super) events: PendingEvents,

@@ -95,6 +95,8 @@ pub(super) struct Rings {
     posted: u16,
     /// Whether the queue pair has failed or closed.
     pub(super) has_failed: bool,
+    /// Whether the peer's NIC has taken a part of a message since this was last cleared.
+    pub(super) has_progressed: bool,
 }
 
 impl Outstanding for Rings {
@@ -124,7 +126,13 @@ impl Rings {
             arrived: 0,
             posted: 0,
             has_failed: false,
+            has_progressed: false,
         }
+    }
+
+    /// The number of the connection's row.
+    pub(super) fn row(&self) -> u16 {
+        u16::try_from(self.connection.position()).unwrap_or(u16::MAX)
     }
 
     fn ack_slot(&self) -> usize {
@@ -245,7 +253,10 @@ impl Rings {
                 }
             }
             (_, Purpose::Ack) => self.acknowledging = false,
-            _ => self.sending = self.sending.saturating_sub(1),
+            _ => {
+                self.sending = self.sending.saturating_sub(1);
+                self.has_progressed = true;
+            }
         }
     }
 }

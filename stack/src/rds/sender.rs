@@ -4,7 +4,8 @@ use zerocopy::IntoBytes;
 
 use super::credits::Credits;
 use super::message::Transfer;
-use super::outbox::{PROBE, Queue};
+use super::outbox::Queue;
+use super::retained::{CongestionMap, Retained};
 use super::rings::{Purpose, Rings};
 use super::shared::{Context, Shared};
 use crate::counting::bump;
@@ -29,7 +30,10 @@ pub(super) struct Sender {
     pub(super) ack: u64,
     pub(super) owes_map: bool,
     pub(super) owes_ack: bool,
-    probed: bool,
+    /// Whether to ask the peer for an acknowledgement, unless one is outstanding.
+    pub(super) owes_probe: bool,
+    /// The last message on this connection that asked for one, or zero.
+    asked: u64,
     outgoing: Option<Outgoing>,
 }
 
@@ -47,7 +51,9 @@ struct Outgoing {
 
 #[derive(Clone, Copy)]
 enum Body {
-    Map,
+    Map {
+        is_paused: bool,
+    },
     /// One byte between the ports zero: it is numbered and acknowledged, but never delivered.
     Probe,
     Entry(Ix),
@@ -56,20 +62,30 @@ enum Body {
 impl Sender {
     /// The peer keeps our congestion map from one connection to the next, so each starts with it.
     pub(super) const fn new(credits: Credits) -> Self {
-        Self { credits, ack: 0, owes_map: true, owes_ack: false, probed: false, outgoing: None }
+        Self {
+            credits,
+            ack: 0,
+            owes_map: true,
+            owes_ack: false,
+            owes_probe: false,
+            asked: 0,
+            outgoing: None,
+        }
     }
 
-    fn begin<S: Storage>(&mut self, queue: &mut Queue, shared: &mut Shared<S>) -> Option<Outgoing> {
+    fn begin<S: Storage>(
+        &mut self,
+        (retained, map): (&mut Retained, &CongestionMap),
+        shared: &mut Shared<S>,
+    ) -> Option<Outgoing> {
+        let queue = &mut retained.queue;
         let (mut header, mut owes_transfer) = (Header::default(), false);
         let (body, len) = if core::mem::take(&mut self.owes_map) {
             header.flags.set_map(true);
-            (Body::Map, MAP_LEN)
-        } else if queue.needs_probe() {
-            header.sequence.set(PROBE);
-            header.flags.set_ack_required(true);
-            (!core::mem::replace(&mut self.probed, true)).then_some((Body::Probe, 1))?
-        } else {
-            let (ix, entry) = queue.begin(&mut shared.outbox)?;
+            (Body::Map { is_paused: retained.is_paused }, MAP_LEN)
+        } else if !queue.needs_probe()
+            && let Some((ix, entry)) = queue.begin(&mut shared.outbox, |port| map.holds(port))
+        {
             let resent = entry.started;
             entry.started = true;
             entry.under_way = true;
@@ -79,7 +95,7 @@ impl Sender {
             header.destination.set(entry.destination);
             header.flags.set_retransmitted(resent);
             let periodic = entry.sequence % ACK_INTERVAL == 0;
-            header.flags.set_ack_required(resent || periodic || owes_transfer || entry.is_last());
+            header.flags.set_ack_required(resent || periodic || owes_transfer || !queue.has_next());
             if resent {
                 debug!("RDS resends message {:?}", entry.sequence);
                 bump(&mut shared.counters.resent);
@@ -87,7 +103,18 @@ impl Sender {
             let message = entry.message.as_ref();
             header.extensions = message.map(|m| m.extensions()).unwrap_or_default().to_bytes();
             (Body::Entry(ix), message.map_or(0, |message| message.len))
+        } else {
+            let is_due = core::mem::take(&mut self.owes_probe) || queue.needs_probe();
+            if !is_due || !queue.is_acked(self.asked) {
+                return None;
+            }
+            header.sequence.set(queue.number_probe());
+            header.flags.set_ack_required(true);
+            (Body::Probe, 1)
         };
+        if header.flags.ack_required() {
+            self.asked = header.sequence.get();
+        }
         header.len.set(u32::try_from(len).unwrap_or(u32::MAX));
         Some(Outgoing { header, body, offset: 0, owes_transfer, fenced: false })
     }
@@ -96,21 +123,21 @@ impl Sender {
     pub(super) fn transmit<S: Storage, B: Backend<Buf = S::Buf>>(
         &mut self,
         (rings, qp): (&mut Rings, &Qp<Rc, Rts>),
-        queue: &mut Queue,
+        (retained, map): (&mut Retained, &CongestionMap),
         cx: &mut Context<'_, S, B>,
     ) -> Result<(), Error> {
         while rings.post_receive(cx.memory(), qp)? {
             self.credits.note_receive_posted();
         }
         while rings.can_send() && self.credits.allow_send() {
-            self.outgoing = self.outgoing.or_else(|| self.begin(queue, cx.shared));
+            self.outgoing = self.outgoing.or_else(|| self.begin((retained, map), cx.shared));
             let Some(outgoing) = self.outgoing else { break };
             self.outgoing = match outgoing.body {
                 Body::Entry(ix) if outgoing.owes_transfer => {
                     let fenced = post_transfer((rings, qp), ix, cx)?;
                     Some(Outgoing { owes_transfer: false, fenced, ..outgoing })
                 }
-                _ => self.post_fragment((rings, qp), outgoing, queue, cx)?,
+                _ => self.post_fragment((rings, qp), outgoing, &mut retained.queue, cx)?,
             };
         }
         let is_due = self.owes_ack || self.credits.are_due();
@@ -217,9 +244,9 @@ fn fill<S: Storage, B: Backend>(
             cx.nic.copy_in(memory, place, bytes.unwrap_or_default())
         }
         // Our own map is not stored: it is made from the sockets, a little at a time.
-        Body::Map => (0..FRAGMENT_LEN / STEP).try_for_each(|step| {
+        Body::Map { is_paused } => (0..FRAGMENT_LEN / STEP).try_for_each(|step| {
             let (start, mut part) = (step.wrapping_mul(STEP), [0; STEP]);
-            for (byte, bit) in sockets.congested_ports().map(map_bit) {
+            for (byte, bit) in sockets.marked_ports(is_paused).map(map_bit) {
                 if let Some(byte) = part.get_mut(byte.wrapping_sub(offset).wrapping_sub(start)) {
                     *byte |= bit;
                 }

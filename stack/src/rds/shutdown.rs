@@ -80,7 +80,7 @@ impl<S: Storage> Drained<S> {
             message.rdma_buffer.into_iter().for_each(&mut give_back);
         }
         let Shared { sockets, regions, .. } = &mut self.0;
-        sockets.0.drain().for_each(|inbox| give_back(inbox.buffer));
+        sockets.inboxes.drain().for_each(|inbox| give_back(inbox.buffer));
         regions.0.drain().filter_map(|registration| registration.buffer).for_each(&mut give_back);
         give_back(nic.revoke(self.0.memory).map_err(Refused::give_up)?);
         nic.destroy_pd(self.0.pd).map_err(Refused::give_up)

@@ -5,7 +5,7 @@ use core::time::Duration;
 
 use super::credits::Credits;
 use super::receiver::Receiver;
-use super::retained::Retained;
+use super::retained::{CongestionMap, Retained};
 use super::rings::Rings;
 use super::sender::Sender;
 use super::shared::Context;
@@ -23,11 +23,16 @@ use crate::{
 pub(super) const BUSY: [u8; 4] = [0; 4];
 /// How long to wait for an acknowledgement, a map or a fragment before sending a keepalive.
 const KEEPALIVE: Duration = Duration::from_secs(1);
-/// After this many keepalives, a connection that can make no progress is ended.
-const MAX_KEEPALIVES: u8 = 10;
+/// After this many in silence the connection is ended. RC has found a dead peer by then, so this is
+/// for one whose program has stopped while its NIC or its kernel still answers.
+const MAX_KEEPALIVES: u8 = 25;
 /// How soon to post again when the NIC's other users have filled its table of requests.
 const CROWDED_RETRY: Duration = Duration::from_millis(1);
 
+#[cfg_attr(
+    target_pointer_width = "64",
+    expect(clippy::large_enum_variant, reason = "there is no heap")
+)]
 pub(super) enum State {
     Down(Down),
     /// With the peer's terms, if it was the one to dial.
@@ -59,13 +64,15 @@ pub(super) struct Session {
     pub(super) receiver: Receiver,
     /// A request for a new connection has come. Unless the peer is heard by then, it has restarted.
     pub(super) challenged_until: Option<Instant>,
+    /// Another peer waits for what this one holds, so it must answer within one keepalive more.
+    pub(super) is_in_the_way: bool,
 }
 
 impl Session {
     /// Posts what it can. Returns when to try again, if the NIC had no room.
     pub(super) fn transmit<S: Storage, B: Backend<Buf = S::Buf>>(
         &mut self,
-        retained: &mut Retained,
+        (retained, map): (&mut Retained, &CongestionMap),
         cx: &mut Context<'_, S, B>,
     ) -> Result<Option<Instant>, Reason> {
         retained.queue.release(&mut cx.shared.outbox);
@@ -73,28 +80,29 @@ impl Session {
         if self.challenged_until.is_some_and(|until| until <= cx.now) {
             return Err(Reason::Replaced);
         }
-        match self.sender.transmit((&mut self.rings, self.up.qp()), &mut retained.queue, cx) {
+        match self.sender.transmit((&mut self.rings, self.up.qp()), (retained, map), cx) {
             Ok(()) => Ok(None),
             Err(Error::TableFull(Table::Requests)) => Ok(Some(cx.now.plus(CROWDED_RETRY))),
             Err(why) => Err(why.into()),
         }
     }
 
-    /// Sends an acknowledgement now and then while waiting for the peer, because RC detects a dead
-    /// peer only by running out of retries.
+    /// While waiting for the peer, tests its NIC with an acknowledgement and its RDS with a probe.
     fn keep_alive(&mut self, retained: &mut Retained, now: Instant) -> Result<(), Reason> {
-        let is_stuck = self.receiver.is_in_mid_message() || !self.sender.credits.allow_send();
-        let waits = retained.needs_peer() || self.receiver.is_in_mid_message();
-        retained.keepalive = match retained.keepalive {
-            _ if !waits => None,
+        let is_blocked = self.receiver.is_blocked();
+        let waits =
+            retained.needs_peer() || self.receiver.is_in_mid_message() || self.is_in_the_way;
+        let limit = if self.is_in_the_way { 1 } else { MAX_KEEPALIVES };
+        let has_progressed = take(&mut self.rings.has_progressed);
+        retained.keepalive = match retained.keepalive.filter(|_| !has_progressed) {
+            _ if !waits && !is_blocked => None,
             None => Some((now.plus(KEEPALIVE), 0)),
             Some((due, sent)) if due > now => Some((due, sent)),
-            Some((_, MAX_KEEPALIVES..)) if is_stuck && !self.receiver.is_blocked() => {
-                return Err(Reason::Silent);
-            }
+            Some((_, sent)) if sent >= limit && !is_blocked => return Err(Reason::Silent),
             Some((_, sent)) => {
                 self.sender.owes_ack = true;
-                Some((now.plus(KEEPALIVE), sent.saturating_add(1)))
+                self.sender.owes_probe |= retained.needs_peer();
+                Some((now.plus(KEEPALIVE), if is_blocked { 0 } else { sent.wrapping_add(1) }))
             }
         };
         Ok(())
@@ -175,7 +183,14 @@ impl State {
             (Progress::Up(up), Some(terms)) => {
                 let sender = Sender::new(Credits::new(offered_credits(cx), terms.credits));
                 let receiver = Receiver::new();
-                Self::Up(Session { up, rings, sender, receiver, challenged_until: None })
+                Self::Up(Session {
+                    up,
+                    rings,
+                    sender,
+                    receiver,
+                    challenged_until: None,
+                    is_in_the_way: false,
+                })
             }
             (Progress::Up(up), None) => {
                 Self::Draining(up.close(cx.nic).0, rings, Reason::Incompatible)

@@ -19,6 +19,7 @@ weighed! {
 
 proved! {
     Tables::new, <keyway::rds::Tables<crate::board::Heap>>::allocate, Rds::counters,
+    Rds::set_paused,
     <Message<Buffer>>::new, <Message<Buffer>>::first, <Message<Buffer>>::tos,
     <Message<Buffer>>::tag, <Message<Buffer>>::cookie, <Message<Buffer>>::write,
     <Message<Buffer>>::read, <Message<Buffer> as From<Buffer>>::from,

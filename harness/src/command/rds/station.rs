@@ -11,7 +11,7 @@ use keyway::{Error, Refused, Table};
 use keyway_platform::{Buf, Clock, Heap, Host};
 
 use crate::command::backend::Needs;
-use crate::command::endpoint::{Endpoint, LINGER, PATIENCE};
+use crate::command::endpoint::{Endpoint, LINGER};
 use crate::command::output;
 use crate::command::perf::BUSY_POLL;
 
@@ -41,7 +41,7 @@ impl<'a, H: Host> Station<'a, H> {
         connections: u32,
     ) -> Result<Self> {
         let (mut config, mut capacity) = (Config::new(address), Capacity::default());
-        (config.patience, capacity.connections) = (Some(PATIENCE), connections as usize);
+        capacity.connections = connections as usize;
         // Credits hold a fast sender back without RNR NAKs, and the resends that those cause.
         config.credits = true;
         let memory = endpoint.host.alloc(config.memory_len(capacity.connections))?;

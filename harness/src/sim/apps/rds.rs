@@ -29,6 +29,8 @@ struct Endpoint {
     other: Option<Socket>,
     incarnation: u32,
     is_reading: bool,
+    /// How many of its connections have ended.
+    downs: usize,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -43,6 +45,8 @@ struct Sent {
     from: Incarnation,
     /// The receiver as it was when this was sent.
     to: Incarnation,
+    /// The receiver's `downs` then.
+    downs: usize,
     tos: u8,
     len: usize,
     /// Where its buffer is.
@@ -68,6 +72,12 @@ pub struct RdsApps {
     patience: Option<Duration>,
 }
 
+/// Adds what an endpoint has counted, before it is lost.
+fn count<F>(world: &mut World<F>, rds: &Rds<Heap<Audited>>) {
+    world.counts[Count::Resent] += rds.counters().resent;
+    world.counts[Count::Duplicates] += rds.counters().duplicates;
+}
+
 impl RdsApps {
     fn open<F: Fabric>(&self, world: &mut World<F>, host: usize, incarnation: u32) -> Endpoint {
         let mut config = Config::new(world.plan.addresses[host]);
@@ -87,6 +97,7 @@ impl RdsApps {
         capacity.messages = world.choices.pick(&[16, 3]);
         capacity.regions = 4;
         capacity.sockets = 2;
+        capacity.overflow_pages = world.choices.pick(&[0, 1, 3, 16]);
         capacity.remembered_peers = usize::from(!self.is_forgetful);
 
         let tables = Tables::allocate(&capacity).expect("the tables are small");
@@ -96,7 +107,7 @@ impl RdsApps {
         let mut rds = rds.expect("a new NIC has room");
         let queue = world.audit.sink(queue_len(world.choices.pick(&[1, 3]), LONGEST), false);
         let socket = rds.bind(PORT, queue).expect("the port is free");
-        Endpoint { rds, socket, other: None, incarnation, is_reading: true }
+        Endpoint { rds, socket, other: None, incarnation, is_reading: true, downs: 0 }
     }
 
     fn incarnation(&self, host: usize) -> Incarnation {
@@ -112,7 +123,8 @@ impl RdsApps {
         let (from, to, address) = (self.incarnation(host), self.incarnation(peer), buffer.as_ptr());
         let mut message = Message::new(buffer).first(len).tos(tos).tag(number as u64);
         let (rdma, region, result, arrived) = Default::default();
-        let mut sent = Sent { from, to, tos, len, address, rdma, region, result, arrived };
+        let downs = self.endpoints[peer].downs;
+        let mut sent = Sent { from, to, downs, tos, len, address, rdma, region, result, arrived };
 
         if world.choices.one_in(5) {
             message = self.add_transfer(world, message, &mut sent, any / 2);
@@ -191,7 +203,7 @@ impl RdsApps {
     }
 
     fn receive<F: Fabric>(&mut self, world: &mut World<F>, host: usize) -> Option<()> {
-        let (here, Endpoint { rds, socket, other, .. }) =
+        let (here, Endpoint { rds, socket, other, downs, .. }) =
             (self.incarnation(host), &mut self.endpoints[host]);
         while let Some(arrival) = other.as_ref().and_then(|other| rds.recv_from(other)) {
             world.check(false, "a datagram went to the wrong port");
@@ -214,9 +226,16 @@ impl RdsApps {
 
         let earlier = sent.arrived.replace(here);
         let is_repeat = earlier == Some(here);
-        assert!(!is_repeat || self.is_forgetful, "datagram {number} came twice");
+        // Without the handshake's acknowledgement, a resend can pass for a restarted sender's. But
+        // that takes a whole connection on which nothing arrived, after the one with the first copy.
+        let may_seem_restarted =
+            world.plan.hides_rds_acks && (here != sent.to || *downs >= sent.downs + 2);
+        assert!(
+            !is_repeat || self.is_forgetful || may_seem_restarted,
+            "datagram {number} came twice"
+        );
         assert!(earlier.is_none() || maybe_repeated, "datagram {number} is an unmarked repeat");
-        let may_have_forgotten = here.1 > 0 || self.is_forgetful;
+        let may_have_forgotten = here.1 > 0 || self.is_forgetful || world.plan.hides_rds_acks;
         assert!(may_have_forgotten || !maybe_repeated, "datagram {number} is marked for nothing");
         let has_overtaken =
             |it: &Sent| (it.from, it.tos, it.arrived) == (sent.from, sent.tos, Some(here));
@@ -255,7 +274,7 @@ impl RdsApps {
             }
         }
         let Endpoint { rds, incarnation, other, .. } = self.endpoints.remove(host);
-        world.counts[Count::Resent] += rds.counters().resent;
+        count(world, &rds);
         let mut draining = Some(rds.close(world.fabric.nic(host)));
         let mut drained = world.drive("an endpoint to drain", |world| {
             match draining.take()?.advance(world.fabric.nic(host)) {
@@ -275,7 +294,7 @@ impl RdsApps {
         incarnation
     }
 
-    fn handle<F: Fabric>(&mut self, world: &mut World<F>, event: Event<Audited>) {
+    fn handle<F: Fabric>(&mut self, world: &mut World<F>, host: usize, event: Event<Audited>) {
         match event {
             Event::Sent { message, result } if world.plan.is_hostile => {
                 self.take_back(world, &message, result);
@@ -294,7 +313,10 @@ impl RdsApps {
                 self.reclaim(world, message.tag as usize);
             }
             Event::Down(_, reason @ (Reason::Checksum | Reason::Fragment)) => panic!("{reason}"),
-            Event::MaybeLost(_) => panic!("a sender that probes left its receiver in doubt"),
+            Event::Down(..) => self.endpoints[host].downs += 1,
+            Event::MaybeLost(_) if !world.plan.hides_rds_acks => {
+                panic!("a sender that probes left its receiver in doubt")
+            }
             Event::Up(..) => world.counts[Count::Connections] += 1,
             _ => {}
         }
@@ -307,7 +329,9 @@ impl<F: Fabric> Workload<F> for RdsApps {
             if world.hosts().len() == 2 && world.choices.flip() { &[0, 8] } else { &[0] };
         let is_cramped = world.hosts().len() > 2 && world.choices.one_in(4);
         let is_forgetful = is_cramped && world.choices.flip();
-        let patience = (is_cramped || world.choices.one_in(4)).then_some(Duration::from_secs(2));
+        let limits = [Some(Duration::from_secs(2)), Config::new(world.plan.addresses[0]).patience];
+        let patience =
+            world.choices.pick(&limits).filter(|_| is_cramped || world.choices.one_in(4));
         let (endpoints, sent) = (Vec::new(), Vec::new());
         let mut all = Self { endpoints, sent, services, is_cramped, is_forgetful, patience };
         all.endpoints = world.hosts().map(|host| all.open(world, host, 0)).collect();
@@ -348,7 +372,7 @@ impl<F: Fabric> Workload<F> for RdsApps {
                     break;
                 };
                 world.audit.note(format_args!("{host} hears {event:?}"));
-                self.handle(world, event);
+                self.handle(world, host, event);
             }
             let Endpoint { rds, is_reading, .. } = &self.endpoints[host];
             assert!(rds.deadline().is_none_or(|due| due > now), "an endpoint spins");
@@ -375,7 +399,7 @@ impl<F: Fabric> Workload<F> for RdsApps {
 
 impl<F: Fabric> Recovers<F> for RdsApps {
     fn restart(&mut self, world: &mut World<F>, host: usize) {
-        world.counts[Count::Resent] += self.endpoints[host].rds.counters().resent;
+        count(world, &self.endpoints[host].rds);
         self.endpoints[host] = self.open(world, host, self.endpoints[host].incarnation + 1);
     }
 

@@ -81,7 +81,8 @@ impl Scenario {
             Self::Dcqcn => &[Trespasses, Windows, SharedReceives, Notifications],
             Self::Unreliable => &[Trespasses, Lookups],
             Self::Iwarp => &[Trespasses, Windows],
-            Self::RdsRoce | Self::RdsIwarp => &[Trespasses, Resent, Congested],
+            Self::RdsRoce => &[Trespasses, Resent, Congested, Duplicates],
+            Self::RdsIwarp => &[Trespasses, Resent, Congested],
             Self::LnetRoce | Self::LnetIwarp => &[],
         };
         [&always, &[Corrupted][..], faults, &[ClockWraps], own].concat()
@@ -89,7 +90,8 @@ impl Scenario {
 
     fn play(self, seed: u64) -> Counts {
         let mut choices = Choices::seeded(seed);
-        let plan = Plan::new(&mut choices, matches!(self, Self::LnetRoce | Self::LnetIwarp));
+        let mut plan = Plan::new(&mut choices, matches!(self, Self::LnetRoce | Self::LnetIwarp));
+        plan.hides_rds_acks = self == Self::RdsRoce && choices.flip();
         let extra = match self {
             Self::Tid => Extra::Tid,
             Self::Dcqcn => Extra::Dcqcn,

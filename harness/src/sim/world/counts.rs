@@ -61,6 +61,8 @@ pub enum Count {
     Resent,
     /// RDS messages refused because their port was congested.
     Congested,
+    /// RDS messages dropped because they had arrived before.
+    Duplicates,
 }
 
 impl fmt::Display for Count {

@@ -10,6 +10,7 @@ use std::time::Duration;
 use keyway::ethernet::{self, Interface, Mac, Vlan};
 use keyway::roce::congestion::{self, Dcqcn, Rate};
 use keyway::roce::{Config, tid};
+use keyway::wire::cm;
 use keyway::wire::tid::Message;
 use keyway::{Instant, Mtu};
 
@@ -102,7 +103,11 @@ impl Packets {
             counts: Rc::default(),
         };
         let counts = Rc::clone(&monitor.counts);
-        net.tap(move |_, frame| monitor.see(frame));
+        let hides_rds_acks = plan.hides_rds_acks;
+        net.tap(move |_, frame| {
+            hides_rds_acks.then(|| hide_rds_ack(frame));
+            monitor.see(frame)
+        });
 
         let (addresses, queues) = (plan.addresses.clone(), plan.capacity.queues);
         let choices = Choices::seeded(choices.seed());
@@ -195,6 +200,20 @@ impl Fabric for Packets {
         counts[Count::Reordered] += tally.reordered;
         counts[Count::Corrupted] += tally.corrupted;
     }
+}
+
+/// Zeroes the acknowledgement in an RDS request or acceptance.
+fn hide_rds_ack(frame: &mut Frame) -> Option<()> {
+    let private_data: &[u8] = match frame.cm()?.1 {
+        cm::Message::Req(req) => &req.private_data,
+        cm::Message::Rep(rep) => &rep.private_data,
+        _ => return None,
+    };
+    let start = private_data.as_ptr().addr() - frame.bytes.as_ptr().addr();
+    let ack = start + if frame.envelope.source.is_ipv4() { 16 } else { 40 };
+    frame.bytes[ack..][..size_of::<u64>()].fill(0);
+    frame.seal();
+    Some(())
 }
 
 /// A host and a queue pair of it, and which of the counters in its packets.

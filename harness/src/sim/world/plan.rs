@@ -43,6 +43,8 @@ pub struct Plan {
     pub wrap: Instant,
     /// Whether the first connections start with PSNs that are about to wrap.
     pub has_psns_near_wrap: bool,
+    /// Whether RDS handshakes acknowledge nothing, as Linux's do. Only then are duplicates sent.
+    pub hides_rds_acks: bool,
     /// The virtual time that any one wait may take once the network has healed.
     pub time_limit: Duration,
 }
@@ -98,6 +100,7 @@ impl Plan {
             start: Instant::from_nanos(if choices.one_in(4) { 0 } else { wrap - lead }),
             wrap: Instant::from_nanos(wrap),
             has_psns_near_wrap: choices.flip(),
+            hides_rds_acks: false,
             time_limit: Duration::from_secs(600),
         }
     }

@@ -13,7 +13,7 @@ import sys
 PORT, SIDE_PORT = 4000, 4001
 SIZES = [0, 1, 4096, 4097, 1 << 20]
 BURST = [60000, 100000, 1]
-REGION, COUNT, LEAD = 70001, 2000, 100
+REGION, COUNT, LEAD, GUSH = 70001, 2000, 100, 200
 
 SOL_RDS, TRANSPORT, SET_TOS = 276, 8, 0x89E0
 SEND_BUFFER, RECEIVE_BUFFER = 32, 33
@@ -141,6 +141,20 @@ def burst():
         send(pattern(size, size))
 
 
+def gush():
+    for number in range(GUSH):
+        send(numbered(number))
+    send(b"", SIDE_PORT)
+    print("queued", flush=True)
+    ping()
+
+
+def lag():
+    select.select([side], [], [])
+    for number in range(GUSH):
+        assert receive()[0] == numbered(number)
+
+
 def dawdle():
     select.select([side], [], [])
     number = 0
@@ -151,7 +165,7 @@ def dawdle():
 
 
 main, side = bind(PORT), bind(SIDE_PORT)
-if part == "dawdle":
+if part in ("dawdle", "lag"):
     main.setsockopt(socket.SOL_SOCKET, RECEIVE_BUFFER, 32 << 10)
 print("listening", flush=True)
 globals()[part]()

@@ -171,6 +171,22 @@ fn slow_readers_lose_nothing_to_or_from_linux() {
 }
 
 #[test]
+fn a_port_that_is_not_read_holds_up_no_other_to_or_from_linux() {
+    let lab = lab_or_part();
+    let (keyway, linux, _rds) = engine_and_linux(&lab);
+    for (sender, reader, path) in [(linux, keyway, PATHS[0]), (keyway, linux, PATHS[2])] {
+        // The sender queues all its datagrams while there is no connection to bring it a map.
+        let mut reading = start(reader, "lag", sender, path);
+        let cut = linux.1.lose(Direction::FromGuest, 100);
+        let mut sending = start(sender, "gush", reader, path);
+        sending.wait_for_line("queued");
+        drop(cut);
+        sending.wait_for_line("finished");
+        reading.wait_for_line("finished");
+    }
+}
+
+#[test]
 fn a_restarted_linux_loses_nothing_when_its_first_copies_are_lost() {
     let lab = lab_or_part();
     let (keyway, linux, first_life) = engine_and_linux(&lab);

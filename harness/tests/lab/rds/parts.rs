@@ -20,6 +20,8 @@ const COUNT: usize = 2000;
 const LEAD: usize = 100;
 /// The first is too short to congest a reader's socket, and the second does not fit behind it.
 const BURST: [usize; 3] = [60_000, 100_000, 1];
+/// So many numbered datagrams are about 500 KB.
+const GUSH: usize = 200;
 pub(super) const CUTS: usize = 4;
 
 fn pattern(len: usize, start: usize) -> Vec<u8> {
@@ -67,6 +69,13 @@ pub(super) fn play<H: Host>(mut host: H, part: &str, [own, peer]: [IpAddr; 2], t
         capacity.connections = 1;
         config.patience = Some(Duration::from_secs(1));
     }
+    if matches!(part, "lead" | "follow") {
+        // Each cut must end the connection, which with the default retries takes 20 s.
+        config.dial.retries = 5;
+    }
+    if part == "doze" {
+        capacity.overflow_pages = 0;
+    }
     config.credits = own.is_ipv4();
     config.version = match part {
         "ping-3.1" => Version::V3_1,
@@ -76,7 +85,8 @@ pub(super) fn play<H: Host>(mut host: H, part: &str, [own, peer]: [IpAddr; 2], t
     let memory = host.alloc(config.memory_len(capacity.connections)).unwrap();
     let tables = Tables::allocate(&capacity).unwrap();
     let mut rds = Rds::open(host.nic(), &config, tables, memory, &mut rand::rng()).unwrap();
-    let room = if matches!(part, "dawdle" | "doze") { 128 << 10 } else { queue_len(2, 1 << 20) };
+    let room =
+        if matches!(part, "dawdle" | "doze" | "lag") { 128 << 10 } else { queue_len(2, 1 << 20) };
     let [main, side] =
         [PORT, SIDE_PORT].map(|port| rds.bind(port, host.alloc(room).unwrap()).unwrap());
     let (clock, flags) = (Clock::start(), Flags::default());
@@ -90,6 +100,8 @@ pub(super) fn play<H: Host>(mut host: H, part: &str, [own, peer]: [IpAddr; 2], t
         "follow" => player.follow(),
         "flood" => player.flood(),
         "dawdle" => player.dawdle(),
+        "gush" => player.gush(),
+        "lag" => player.lag(),
         "doze" => player.doze(),
         "outlive" => player.outlive(),
         "evict" => player.evict(),
@@ -281,6 +293,20 @@ impl<H: Host> Player<H> {
             self.until(|player| take(&mut player.flags.uncongested).then_some(()));
         }
         self.expect(PORT, &numbered(sent));
+    }
+
+    /// Sends more than the reader's socket holds, before any map can say so. Then the side port
+    /// and a ping must get through, as the reader waits for the one and this side for the other.
+    fn gush(&mut self) {
+        (0..GUSH).for_each(|number| self.send(PORT, &numbered(number)).unwrap());
+        self.send(SIDE_PORT, &[]).unwrap();
+        println!("queued");
+        self.ping();
+    }
+
+    fn lag(&mut self) {
+        self.until(|player| player.rds.recv_from(&player.side).map(drop));
+        (0..GUSH).for_each(|number| drop(self.expect(PORT, &numbered(number))));
     }
 
     /// Reads nothing for longer than a datagram may wait in the ring.

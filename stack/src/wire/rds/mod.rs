@@ -31,6 +31,12 @@ pub const MAX_MESSAGE_LEN: usize = 1 << 20;
 #[doc(hidden)]
 pub const MAP_LEN: usize = 8192;
 
+/// No socket has this port: Linux keeps it for the probes of RDS over TCP.
+///
+/// keyway marks it in a congestion map to ask that messages already queued for the congested ports
+/// be held back too. Linux never marks it, and needs no such thing, as its queues have no hard limit.
+pub(crate) const RESERVED_PORT: u16 = 1;
+
 /// The CM port on which the host at `address` takes RDS connections.
 #[doc(hidden)]
 pub const fn listening_port(address: IpAddr) -> u16 {
