@@ -14,7 +14,7 @@ use defmt::{info, unwrap};
 use keyway::ethernet::{self, Interface, Received};
 use keyway::roce::{self, Engine, Tables};
 use keyway::storage::Borrowed;
-use keyway::{Instant, Mtu};
+use keyway::Mtu;
 
 /// What is posted and granted.
 pub type Buffer = &'static mut [u8];
@@ -37,12 +37,12 @@ impl Network {
         (Self { device, interface }, Nic::new(engine))
     }
 
-    /// Sleeps until there is something to do or `wake` has come, then moves frames both ways.
+    /// Sleeps until there is something to do, then moves frames both ways.
     ///
     /// Poll the NIC after each call: sending runs the timers, so it too can complete work.
-    pub fn run(&mut self, nic: &mut Nic, wake: Option<Instant>) {
+    pub fn run(&mut self, nic: &mut Nic) {
         let Self { device, interface } = self;
-        device.sleep_until(interface.deadline(nic).into_iter().chain(wake).min());
+        device.sleep_until(interface.deadline(nic));
 
         let now = board::now();
         let mut buffer = [0; FRAME_LEN];

@@ -4,7 +4,6 @@
 #![forbid(unsafe_code)]
 
 use core::net::SocketAddr;
-use core::time::Duration;
 
 use defmt::{info, unwrap, warn};
 use keyway::roce::FixedTables;
@@ -12,8 +11,8 @@ use keyway::state::{Pending, Takes, Up};
 use keyway::storage::{FixedBuffers, Pool};
 use keyway::transport::Carries;
 use keyway::{
-    Access, CloseReason, Conn, Done, Event, Inline, Instant, Offer, Piece, Qp, QpConfig, QpId, Rc,
-    Remote, Request, Rkey, Step, Work, WorkKind, op,
+    Access, CloseReason, Conn, Done, Event, Inline, Offer, Piece, Qp, QpConfig, QpId, Rc, Remote,
+    Request, Rkey, Step, Work, WorkKind, op,
 };
 use static_cell::ConstStaticCell;
 use virt::{Buffer, Network, Nic, board};
@@ -22,8 +21,6 @@ const PORT: u16 = 7174;
 const CLIENTS: usize = 4;
 const MESSAGE_LEN: usize = 16;
 const SEND_DEPTH: u32 = 7;
-/// How long a client may be silent before it is asked whether it is still there.
-const KEEP_ALIVE: Duration = Duration::from_secs(5);
 
 type Tables = FixedTables<Buffer, CLIENTS, { CLIENTS * (SEND_DEPTH as usize + 1) }, 0>;
 type Buffers<const SIZE: usize> = ConstStaticCell<FixedBuffers<CLIENTS, SIZE>>;
@@ -50,8 +47,7 @@ fn main() -> ! {
     info!("serving rping on {}", listener.address());
 
     loop {
-        let wake = server.clients.iter().flatten().map(|client| client.probe_at).min();
-        network.run(&mut server.nic, wake);
+        network.run(&mut server.nic);
         while let Some(event) = server.nic.poll_event(&cq) {
             match event {
                 Event::Failed(id, why) => server.part(id, CloseReason::Failed(why)),
@@ -66,7 +62,6 @@ fn main() -> ! {
         while let Some(request) = server.nic.incoming(&listener) {
             server.accept(request);
         }
-        server.probe();
     }
 }
 
@@ -84,7 +79,6 @@ struct Client {
     conn: Conn<Up>,
     /// What was read, and its length, until it is written back.
     text: Option<(Buffer, usize)>,
-    probe_at: Instant,
 }
 
 impl Server {
@@ -104,10 +98,7 @@ impl Server {
         let Some(conn) = self.pending[id.index()].take() else { return };
         match self.nic.advance(conn) {
             Step::Wait(conn) => self.pending[id.index()] = Some(conn),
-            Step::Up(conn) => {
-                let probe_at = board::now() + KEEP_ALIVE;
-                self.clients[id.index()] = Some(Client { conn, text: None, probe_at });
-            }
+            Step::Up(conn) => self.clients[id.index()] = Some(Client { conn, text: None }),
             Step::Down(conn) => {
                 warn!("slot {} did not come up: {}", id.index(), conn.reason());
                 self.nic.discard(conn).expect("it is this NIC's");
@@ -133,7 +124,6 @@ impl Server {
             return if kind == WorkKind::Recv { messages } else { texts }.put(buffers);
         };
         let Some(buffer) = buffers.next() else { return };
-        client.probe_at = board::now() + KEEP_ALIVE;
         let qp = client.conn.qp();
 
         let posted = if kind == WorkKind::Recv {
@@ -159,22 +149,6 @@ impl Server {
                 .and_then(|()| post(nic, qp, go_ahead, messages))
         };
         posted.unwrap_or_else(|why| self.part(id, why));
-    }
-
-    /// RC says nothing while idle. A WRITE of no bytes needs no key, and fails if the peer is gone.
-    fn probe(&mut self) {
-        let now = board::now();
-        for slot in 0..CLIENTS {
-            let Some(client) = self.clients[slot].as_mut().filter(|client| client.probe_at <= now)
-            else {
-                continue;
-            };
-            client.probe_at = now + KEEP_ALIVE;
-            let (id, nowhere) = (client.conn.id(), Remote { address: 0, rkey: Rkey(0) });
-            let probe = Work::write(Piece::empty(), nowhere).unsignalled();
-            post(&mut self.nic, client.conn.qp(), probe, &mut self.texts)
-                .unwrap_or_else(|why| self.part(id, why));
-        }
     }
 }
 

@@ -37,7 +37,7 @@ fn main() -> ! {
     let mut pending = nic.connect(qp, host, &Dial::DEFAULT).expect("the host's address is valid");
     let mut key = None;
     let conn = loop {
-        network.run(&mut nic, None);
+        network.run(&mut nic);
         pending = match nic.advance_with(pending, |data| key = data.first_chunk().copied()) {
             Step::Wait(pending) => pending,
             Step::Up(conn) => break conn,
@@ -59,7 +59,7 @@ fn main() -> ! {
             nic.post(conn.qp(), Work::recv(Piece::empty())).expect("each slot has one");
             written += 1;
         }
-        network.run(&mut nic, None);
+        network.run(&mut nic);
         while let Some(done) = nic.poll(&cq) {
             unwrap!(done.result);
             read += 1;
@@ -68,9 +68,9 @@ fn main() -> ! {
     info!("the host has read {} samples", read);
     virt::log_counters(&nic);
 
-    nic.discard(conn).expect("it is this NIC's");
-    while nic.deadline().is_some() {
-        network.run(&mut nic, None);
+    nic.disconnect_all();
+    while nic.is_disconnecting() {
+        network.run(&mut nic);
     }
     semihosting::process::exit(0)
 }
