@@ -4,6 +4,9 @@ use keyway_platform::{EngineHost, Host, IwarpHost, Link};
 
 /// A host, with the counters that it has.
 pub(crate) trait Device: Host {
+    /// Whether an idle connection ends by itself when its peer has gone. On verbs it does not.
+    const FINDS_DEAD_PEERS: bool = false;
+
     /// Whether a peer has yet to answer a disconnect, even of a connection that was discarded.
     fn is_disconnecting(&mut self) -> bool {
         false
@@ -24,6 +27,8 @@ pub(crate) trait Device: Host {
 }
 
 impl<L: Link> Device for EngineHost<L> {
+    const FINDS_DEAD_PEERS: bool = true;
+
     fn is_disconnecting(&mut self) -> bool {
         self.nic().is_disconnecting()
     }
@@ -54,6 +59,8 @@ impl<L: Link> Device for EngineHost<L> {
 }
 
 impl Device for IwarpHost {
+    const FINDS_DEAD_PEERS: bool = true;
+
     fn drops(&self) -> Vec<String> {
         let counters = self.engine().counters();
         let all = [

@@ -178,7 +178,7 @@ struct Session<H: Device> {
 
 impl<H: Device> Session<H> {
     fn has_ended(&mut self) -> bool {
-        if self.status.is_ok() {
+        if self.status.is_ok() && !H::FINDS_DEAD_PEERS {
             self.status = check_patience(self.heard);
         }
         self.status.is_err()
