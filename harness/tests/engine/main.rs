@@ -25,4 +25,5 @@ mod stale;
 mod support;
 mod tid;
 mod unreliable;
+mod vanishing;
 mod window;

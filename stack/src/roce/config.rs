@@ -32,7 +32,8 @@ pub struct Config {
     pub ack_delay: Duration,
     /// An idle RC queue pair probes a peer that has been silent for between one and two of these
     /// periods. After some 20 s of probes with no answer, it fails with
-    /// [`RetryExceeded`](crate::Failure::RetryExceeded). With `None` nothing is probed.
+    /// [`RetryExceeded`](crate::Failure::RetryExceeded). A UC connection probes as often, and
+    /// ends as [`Unreachable`](crate::CloseReason::Unreachable) or `Stale`. With `None` nothing is probed.
     pub keepalive: Option<Duration>,
     /// Computes the ICRC. A SIMD routine or a CRC unit goes here.
     pub crc32: Crc32,

@@ -53,7 +53,15 @@ impl Connection {
     ///
     /// Messages that overflowed a buffer together must not be resent together. So a wait is longer by
     /// 131 µs for every eight rows before the connection's own, `ix`.
-    pub(super) fn start_timer(&mut self, now: Instant, ix: Ix) -> Option<Instant> {
+    #[cfg_attr(not(feature = "unreliable"), expect(unused_variables, reason = "only UC needs it"))]
+    pub(super) fn start_timer(&mut self, now: Instant, ix: Ix, config: &Config) -> Option<Instant> {
+        #[cfg(feature = "unreliable")]
+        if let Some(nanos) = self.keepalive_wait(config.keepalive) {
+            return self.state.timer().map(|timer| timer.start(now.plus_nanos(nanos)));
+        }
+        if matches!(self.state, State::Established(_)) {
+            return None;
+        }
         let is_probing = matches!(self.state, State::Probing(_));
         let round_trip = self.round_trip.nanos();
         let nanos = match self.state.retry() {

@@ -7,6 +7,8 @@ mod active;
 mod connection;
 mod directory;
 mod established;
+#[cfg(feature = "unreliable")]
+mod keepalive;
 mod lookup;
 mod parameters;
 mod passive;
@@ -240,7 +242,7 @@ impl<S: Storage> Cm<S> {
         if self.apply(ix, &Input::Timeout, transports).is_ok() {
             return;
         }
-        // Only Probing refuses its last timeout. Silence means that a UC peer is alive, and that an RC
+        // Only a challenged connection refuses its last timeout. Silence means that a UC peer is alive, and that an RC
         // peer has restarted: see `stale.rs`.
         if is_probed_by_dreq {
             self.note_alive(ix, transports);

@@ -56,7 +56,13 @@ impl<S: Storage> Cm<S> {
             }
             Message::SidrReq(_) | Message::SidrRep(_) => return Err(DropReason::UnknownOpcode),
             Message::Rtu(rtu) => (rtu.ids, Input::Rtu),
-            Message::Drep(drep) => (drep.ids, Input::Drep),
+            Message::Drep(drep) => {
+                #[cfg(feature = "unreliable")]
+                if let Some(ix) = self.kept_alive_by(peer, drep.ids) {
+                    return self.apply(ix, &Input::Alive, transports);
+                }
+                (drep.ids, Input::Drep)
+            }
             Message::Mra(mra) => {
                 let is_for_rep = mra.subject.get() == Subject::REP.get();
                 let subject = if is_for_rep { Subject::REP } else { Subject::REQ };
@@ -223,7 +229,10 @@ impl<S: Storage> Cm<S> {
         let mut taken = Err(DropReason::UnknownConnection);
         if let Some(ix) = self.identified(origin.peer, dreq.ids) {
             let qp = self.connections.row(ix).and_then(|it| transports.device.peek(it.state.qp()?));
-            if qp.is_none_or(|(_, qp)| qp.qpn.get() != dreq.remote_qpn.get()) {
+            // A connection that has ended must answer a UC peer's probe, whose QPN is wrong.
+            if qp.is_none_or(|(state, qp)| {
+                qp.qpn.get() != dreq.remote_qpn.get() && state.close_reason().is_none()
+            }) {
                 return Err(DropReason::UnknownQp);
             }
             taken = self.apply(ix, &Input::Dreq, transports);

@@ -152,7 +152,8 @@ impl<S: Storage> Cm<S> {
             return Some(route);
         }
         transports.schedule.rest();
-        Task::Connection(ix).arm(connection.start_timer(now, ix), &mut transports.schedule);
+        let deadline = connection.start_timer(now, ix, &transports.config);
+        Task::Connection(ix).arm(deadline, &mut transports.schedule);
 
         let route = match (core::mem::take(&mut connection.owes_message), &connection.state) {
             (false, _) => None,
@@ -201,6 +202,8 @@ impl<S: Storage> Writer<'_, S> {
                 // A disconnect is a transaction of its own.
                 let dreq = cm::emit::<Dreq>(transaction.wrapping_add(1), mad)?;
                 dreq.ids = ids;
+                #[cfg(feature = "unreliable")]
+                self.connection.name_probe(&mut dreq.ids);
                 // A probe names QPN 0, which no connection has.
                 if let State::DreqSent(state) = state {
                     dreq.remote_qpn = U24::new(state.pair.remote.qpn.get());

@@ -97,14 +97,17 @@ pub(super) struct Ends {
     pub(super) unread: Option<Theirs>,
 }
 
+/// The timer runs only on UC, until the next probe of the peer.
 #[derive(Hash)]
-pub(super) struct Established(pub(super) Ends);
+pub(super) struct Established(pub(super) Ends, pub(super) Timer);
 
-/// An established connection asks whether its peer still has it: see `stale.rs`.
+/// An established connection asks whether its peer still has it: see `stale.rs` and `keepalive.rs`.
 #[cfg_attr(feature = "inspect", derive(Hash))]
 pub(super) struct Probing {
     pub(super) pair: Ends,
     pub(super) retry: Retry,
+    /// It is UC's keepalive that asks, not a REQ from the peer's queue pair.
+    pub(super) is_keepalive: bool,
 }
 
 /// This side has disconnected, and waits for the DREP.
@@ -221,7 +224,7 @@ impl State {
 
     const fn pair(&self) -> Option<&Ends> {
         match self {
-            Self::Established(Established(pair))
+            Self::Established(Established(pair, _))
             | Self::Probing(Probing { pair, .. })
             | Self::DreqSent(DreqSent { pair, .. })
             | Self::TimeWait(TimeWait { pair, .. })
@@ -276,7 +279,7 @@ impl State {
     pub(super) fn take_unread(&mut self) -> Option<Theirs> {
         match self {
             Self::Abandoned(Abandoned { unread, .. }) => unread.take(),
-            Self::Established(Established(pair))
+            Self::Established(Established(pair, _))
             | Self::Probing(Probing { pair, .. })
             | Self::DreqSent(DreqSent { pair, .. })
             | Self::TimeWait(TimeWait { pair, .. })
@@ -315,7 +318,9 @@ impl State {
 
     pub(super) fn timer(&mut self) -> Option<&mut Timer> {
         match self {
-            Self::TimeWait(TimeWait { timer, .. }) => Some(timer),
+            Self::Established(Established(_, timer)) | Self::TimeWait(TimeWait { timer, .. }) => {
+                Some(timer)
+            }
             _ => self.retry().map(|retry| &mut retry.timer),
         }
     }

@@ -145,7 +145,7 @@ impl State {
             (Self::ReqSent(ReqSent { qp, data, .. }), &Rep(remote, verdict, theirs)) => {
                 let pair = Ends { qp, remote, unread: Some(table.store_rep(data, theirs)) };
                 match verdict {
-                    Ok(()) => send(Established(pair)),
+                    Ok(()) => send(Established(pair, Timer::Queued)),
                     Err(reason) => pair.close(Some(Teardown::Rej(Subject::REP, reason))),
                 }
             }
@@ -198,7 +198,7 @@ impl State {
                 table.free(data);
                 let pair = Ends { qp, remote, unread: None };
                 match input {
-                    Rtu => quietly(Established(pair)),
+                    Rtu => quietly(Established(pair, Timer::Queued)),
                     Dreq => pair.time_wait(DREP),
                     Timeout => pair.time_wait(Some(Teardown::GIVE_UP)),
                     Close => pair
@@ -207,14 +207,30 @@ impl State {
                 }
             }
 
-            (Self::Established(Established(pair)), Challenged) => send(Probing { pair, retry }),
-            (Self::Probing(Probing { pair, .. }), Alive) => quietly(Established(pair)),
             (
-                Self::Established(Established(pair)) | Self::Probing(Probing { pair, .. }),
+                Self::Established(Established(pair, _))
+                | Self::Probing(Probing { pair, is_keepalive: true, .. }),
+                Challenged,
+            ) => send(Probing { pair, retry, is_keepalive: false }),
+            #[cfg(feature = "unreliable")]
+            (Self::Established(Established(pair, _)), Timeout) => send(Probing {
+                pair,
+                retry: Retry::new(super::keepalive::RESENDS),
+                is_keepalive: true,
+            }),
+            #[cfg(feature = "unreliable")]
+            (Self::Probing(Probing { pair, is_keepalive: true, .. }), Timeout) => {
+                send(DreqSent { pair, retry })
+            }
+            (Self::Probing(Probing { pair, .. }), Alive) => {
+                quietly(Established(pair, Timer::Queued))
+            }
+            (
+                Self::Established(Established(pair, _)) | Self::Probing(Probing { pair, .. }),
                 Close | Superseded,
             ) => send(DreqSent { pair, retry }),
             (
-                Self::Established(Established(pair))
+                Self::Established(Established(pair, _))
                 | Self::Probing(Probing { pair, .. })
                 | Self::DreqSent(DreqSent { pair, .. }),
                 Dreq | Rej(..),
