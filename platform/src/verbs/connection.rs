@@ -31,6 +31,9 @@ pub(super) const fn rejected(reason: RejectReason) -> CloseReason {
 /// The longest wait before a dial that was rejected as stale is made again: Linux's own CM timeout.
 const LONGEST_PAUSE: Duration = TimeoutCode::new(20).duration();
 
+/// How the kernel says that it could not even ask the peer.
+const NO_ROUTE: [Errno; 2] = [Errno::NETUNREACH, Errno::HOSTUNREACH];
+
 impl Connection {
     /// The depths in `terms`, if any, are the most that the peer allows and wants.
     fn new(port: &Port, pair: &QueuePair, id: CmId, terms: Terms, offer: &Offer<'_>) -> Self {
@@ -263,6 +266,9 @@ impl Verbs {
                 Err(error) if is(error, Errno::CONNREFUSED) => {
                     return Err(rejected(RejectReason::NO_LISTENER));
                 }
+                Err(error) if NO_ROUTE.iter().any(|&errno| is(error, errno)) => {
+                    return Err(CloseReason::NoRoute);
+                }
                 result => result,
             },
             RDMA_CM_EVENT_CONNECT_RESPONSE => {
@@ -473,12 +479,44 @@ pub(super) fn failure_of(event: &CmEvent) -> Option<CloseReason> {
     let error = |what| {
         Some(CloseReason::Error(Error::Device { what, code: event.status.saturating_abs() }))
     };
+    let is_unroutable = NO_ROUTE.iter().any(|errno| event.status == -errno.raw_os_error());
     match event.kind {
+        RDMA_CM_EVENT_ADDR_ERROR | RDMA_CM_EVENT_ROUTE_ERROR | RDMA_CM_EVENT_CONNECT_ERROR
+            if is_unroutable =>
+        {
+            Some(CloseReason::NoRoute)
+        }
         RDMA_CM_EVENT_ADDR_ERROR | RDMA_CM_EVENT_ROUTE_ERROR | RDMA_CM_EVENT_UNREACHABLE => {
             Some(CloseReason::Unreachable)
         }
         RDMA_CM_EVENT_CONNECT_ERROR => error("the handshake with the peer failed"),
         RDMA_CM_EVENT_DEVICE_REMOVAL => error("the device has been removed"),
         _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_route_is_told_from_no_answer() {
+        for (kind, errno, reason) in [
+            (RDMA_CM_EVENT_ADDR_ERROR, Errno::TIMEDOUT, CloseReason::Unreachable),
+            (RDMA_CM_EVENT_ADDR_ERROR, Errno::NETUNREACH, CloseReason::NoRoute),
+            (RDMA_CM_EVENT_CONNECT_ERROR, Errno::HOSTUNREACH, CloseReason::NoRoute),
+        ] {
+            let event = CmEvent {
+                key: 0,
+                kind,
+                status: -errno.raw_os_error(),
+                request: None,
+                private_data: Vec::new(),
+                depths: Depths::both(0),
+                qpn: 0,
+                qkey: 0,
+            };
+            assert_eq!(failure_of(&event), Some(reason));
+        }
     }
 }
