@@ -6,7 +6,7 @@ mod command;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use command::{Options, Usage, capture, decode, demo, output, perf, pingpong, rds, rping, sim};
 
@@ -48,7 +48,10 @@ enum Command {
     Conformance(command::conformance::Args),
 }
 
-fn run(Cli { command, options }: Cli) -> anyhow::Result<()> {
+fn run() -> anyhow::Result<()> {
+    let matches = Cli::command().get_matches();
+    let Cli { command, mut options } = Cli::from_arg_matches(&matches)?;
+    options.find_zone(&matches)?;
     options.check()?;
     match command {
         Command::Demo(args) => demo::run(&options, &args),
@@ -65,7 +68,7 @@ fn run(Cli { command, options }: Cli) -> anyhow::Result<()> {
 }
 
 fn main() -> ExitCode {
-    let Err(error) = run(Cli::parse()).and_then(|()| capture::check_complete()) else {
+    let Err(error) = run().and_then(|()| capture::check_complete()) else {
         return ExitCode::SUCCESS;
     };
     output::log(format_args!("error: {error:#}"));

@@ -6,15 +6,58 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 
 use nix::ifaddrs::{InterfaceAddress, getifaddrs};
 use nix::net::if_::{InterfaceFlags, if_nametoindex};
+use nix::sys::socket::SockaddrStorage;
 
+#[derive(PartialEq)]
 pub(crate) struct Interface {
     pub(crate) name: String,
 }
 
 impl Interface {
-    pub(crate) fn with_address(address: IpAddr) -> io::Result<Option<Self>> {
-        let found = getifaddrs()?.find(|entry| has(entry, address).unwrap_or(false));
-        Ok(found.map(|entry| Self { name: entry.interface_name }))
+    /// The one that has `address`. Several may have a link-local one, and then it takes a `zone`.
+    pub(crate) fn with_address(address: IpAddr, zone: Option<u32>) -> io::Result<Option<Self>> {
+        let mut holders = Self::all(|entry| has(entry, address).unwrap_or(false))?;
+        if !is_link_local(address) {
+            return Ok(holders.into_iter().next());
+        }
+        holders.retain(|holder| zone.is_none() || holder.index().ok() == zone);
+        Self::only(holders, &address.to_string())
+    }
+
+    /// The only one that has a link-local address.
+    pub(crate) fn with_link_local() -> io::Result<Option<Self>> {
+        let address = |entry: &InterfaceAddress| entry.address.as_ref().and_then(ip_of);
+        let holders = Self::all(|entry| address(entry).is_some_and(is_link_local))?;
+        Self::only(holders, "a link-local address")
+    }
+
+    fn all(is_wanted: impl Fn(&InterfaceAddress) -> bool) -> io::Result<Vec<Self>> {
+        let entries = getifaddrs()?.filter(is_wanted);
+        let mut all: Vec<_> = entries.map(|entry| Self { name: entry.interface_name }).collect();
+        all.dedup();
+        Ok(all)
+    }
+
+    fn only(mut holders: Vec<Self>, what: &str) -> io::Result<Option<Self>> {
+        let [first, _, ..] = &holders[..] else { return Ok(holders.pop()) };
+        let names: Vec<_> = holders.iter().map(|holder| holder.name.as_str()).collect();
+        let why = format!(
+            "{} each have {what}; name one as the zone, by adding %{} to the address",
+            names.join(" and "),
+            first.name
+        );
+        Err(io::Error::new(io::ErrorKind::InvalidInput, why))
+    }
+
+    /// How many leading bits its neighbours share with its `address`.
+    pub(crate) fn prefix_len(&self, address: IpAddr) -> io::Result<u8> {
+        let mut entries = getifaddrs()?.filter(|entry| entry.interface_name == self.name);
+        let entry = entries.find(|entry| has(entry, address).unwrap_or(false));
+        Ok(match entry.and_then(|entry| ip_of(&entry.netmask?)) {
+            Some(IpAddr::V4(mask)) => mask.to_bits().count_ones() as u8,
+            Some(IpAddr::V6(mask)) => mask.to_bits().count_ones() as u8,
+            None => 0,
+        })
     }
 
     pub(crate) fn index(&self) -> io::Result<u32> {
@@ -52,6 +95,16 @@ impl Interface {
         // SAFETY: that is the member that the union was made with, and that the kernel wrote.
         Ok(unsafe { request.ifr_ifru.ifru_mtu } as usize)
     }
+}
+
+/// Whether `address` means something only on one interface, as those in `fe80::/10` do.
+pub(crate) fn is_link_local(address: IpAddr) -> bool {
+    matches!(address, IpAddr::V6(address) if address.is_unicast_link_local())
+}
+
+pub(crate) fn ip_of(address: &SockaddrStorage) -> Option<IpAddr> {
+    let ipv4 = address.as_sockaddr_in().map(|it| it.ip().into());
+    ipv4.or_else(|| address.as_sockaddr_in6().map(|it| it.ip().into()))
 }
 
 fn has(entry: &InterfaceAddress, address: IpAddr) -> Option<bool> {

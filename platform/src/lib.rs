@@ -46,6 +46,7 @@ mod random;
 mod udp;
 #[cfg(feature = "verbs")]
 pub mod verbs;
+mod zone;
 
 pub use clock::Clock;
 pub use crc::{crc32, crc32c};
@@ -59,3 +60,4 @@ pub use link::{EngineNic, Link, LinkCounters};
 pub use pcap::Recorder;
 pub use random::SystemRng;
 pub use udp::{UdpLink, UdpOptions};
+pub use zone::with_zone;

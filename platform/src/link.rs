@@ -39,7 +39,7 @@ pub trait Link: AsFd {
     /// Whether it holds packets that the system has no room for yet.
     fn is_blocked(&self) -> bool;
 
-    /// When [`send`](Self::send) is due for the link's own sake.
+    /// When [`receive`](Self::receive) and [`send`](Self::send) are due for the link's own sake.
     fn deadline(&self, _nic: &EngineNic) -> Option<Instant> {
         None
     }
@@ -52,7 +52,7 @@ pub trait Link: AsFd {
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct LinkCounters {
-    /// Those that the system would not send.
+    /// Those that the system would not send, or that a router said were too big.
     pub refused: u64,
     /// Where the last of those was going, and what the system said.
     pub last_refusal: Option<(IpAddr, io::Error)>,

@@ -97,6 +97,7 @@ fn open_roce(options: &Options, needs: &Needs) -> Result<EngineHost<AnyLink>> {
         LinkName::Udp => {
             let mut settings = UdpOptions::default();
             settings.loss = needs.loss;
+            settings.zone = options.zone;
             if let Some(bytes) = options.socket_buffer {
                 settings.socket_buffer = bytes as usize;
             }
@@ -122,7 +123,7 @@ fn open_roce(options: &Options, needs: &Needs) -> Result<EngineHost<AnyLink>> {
 fn open_iwarp(options: &Options, needs: &Needs) -> Result<IwarpHost> {
     ensure!(needs.loss == 0.0, Usage("TCP repairs loss itself; --loss is for roce".into()));
     let mut host =
-        IwarpHost::with_config(needs.address, options.iwarp.config(), &needs.capacity())?;
+        IwarpHost::in_zone(needs.address, options.zone, options.iwarp.config(), &needs.capacity())?;
     host.set_busy_poll(needs.busy_poll);
     if let Some(recorder) = super::capture::start(options)? {
         host.record(recorder);

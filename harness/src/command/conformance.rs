@@ -135,6 +135,7 @@ impl<H: Host> Player<'_, H> {
             false => (Role::Client, tally.options.client_address(args.own_address, address)?),
         };
         let profile = (self.profile)(own)?;
+        let server = tally.options.with_zone(server, own)?;
         let stream = if args.server {
             let listener = listen(server)?;
             super::output::log(format_args!("listening on {server}"));
@@ -142,7 +143,7 @@ impl<H: Host> Player<'_, H> {
         } else {
             let advice =
                 || format!("cannot reach {server}; start `keyway conformance -s` there first");
-            connect(own, server).with_context(advice)?
+            connect(tally.options.with_zone((own, 0).into(), own)?, server).with_context(advice)?
         };
         let report = |case, verdict| tally.report(case, verdict);
         self.suite.run((role, &profile), stream, || (self.open)(own), report)
@@ -150,8 +151,9 @@ impl<H: Host> Player<'_, H> {
 
     fn play_both(&self, [server, client]: [IpAddr; 2], tally: &mut Tally<'_>) -> Result<()> {
         let profiles = [(self.profile)(server)?, (self.profile)(client)?];
-        let listener = listen((server, 0).into())?;
-        let to_server = connect(client, listener.local_addr()?)?;
+        let any_port = |own| tally.options.with_zone((own, 0).into(), own);
+        let listener = listen(any_port(server)?)?;
+        let to_server = connect(any_port(client)?, listener.local_addr()?)?;
         let (to_client, caller) = listener.accept()?;
         ensure!(caller == to_server.local_addr()?, "a stranger connected first; try again");
         drop(listener);
@@ -210,9 +212,9 @@ fn listen(address: SocketAddr) -> Result<TcpListener> {
     TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))
 }
 
-fn connect(own: IpAddr, server: SocketAddr) -> std::io::Result<TcpStream> {
+fn connect(own: SocketAddr, server: SocketAddr) -> std::io::Result<TcpStream> {
     let socket = Socket::new(Domain::for_address(server), Type::STREAM, None)?;
-    socket.bind(&SocketAddr::new(own, 0).into())?;
+    socket.bind(&own.into())?;
     socket.connect(&server.into())?;
     Ok(socket.into())
 }

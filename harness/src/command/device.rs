@@ -1,5 +1,8 @@
-//! What the commands ask of a host beyond the typed API: figures to report, and how they part from peers.
+//! What the commands ask of a host beyond the typed API: its routes, figures to report, and how they part from peers.
 
+use std::net::IpAddr;
+
+use keyway::Mtu;
 use keyway_platform::{EngineHost, Host, IwarpHost, Link};
 
 /// A host, with the counters that it has.
@@ -14,6 +17,11 @@ pub(crate) trait Device: Host {
 
     /// Has it tell no peer when it is dropped, if it can.
     fn leave_silently(&mut self) {}
+
+    /// The largest path MTU that the way to `peer` is known to carry, where the protocol has one.
+    fn mtu_to(&mut self, _peer: IpAddr) -> Option<Mtu> {
+        self.nic().limits().mtu
+    }
 
     /// The packets sent again.
     fn retransmits(&self) -> Option<u64> {
@@ -35,6 +43,10 @@ impl<L: Link> Device for EngineHost<L> {
 
     fn leave_silently(&mut self) {
         self.set_disconnect_on_drop(false);
+    }
+
+    fn mtu_to(&mut self, peer: IpAddr) -> Option<Mtu> {
+        Some(self.engine().config().mtu_to(peer))
     }
 
     fn retransmits(&self) -> Option<u64> {

@@ -10,6 +10,7 @@ use keyway_platform::verbs::{self, Config, Driver, VerbsHost};
 use serde_json::{Value, json};
 
 use super::device::Device;
+use super::options::is_link_local;
 use super::{Options, Usage};
 
 impl Device for VerbsHost {}
@@ -18,7 +19,8 @@ impl Device for VerbsHost {}
 pub(super) fn open(options: &Options, address: IpAddr) -> Result<VerbsHost> {
     let advice = "a verbs device keeps its packets to itself; use tcpdump instead of --pcap";
     ensure!(options.pcap.is_none(), Usage(advice.into()));
-    Ok(VerbsHost::open(&Config::default().address(address))?)
+    let config = options.zone.into_iter().fold(Config::default(), Config::zone);
+    Ok(VerbsHost::open(&config.address(address))?)
 }
 
 /// What the conformance suite must know of the device that has `address`.
@@ -56,7 +58,8 @@ fn find_port(
     address: Option<IpAddr>,
 ) -> Result<(verbs::Device, verbs::DevicePort)> {
     let fits = |port: &&verbs::DevicePort| {
-        port.active && port.addresses.iter().any(|&own| address.is_none_or(|wanted| wanted == own))
+        let is_wanted = |&own| address.map_or(!is_link_local(own), |wanted| wanted == own);
+        port.active && port.addresses.iter().any(is_wanted)
     };
     let devices = verbs::devices()?;
     let named = devices.iter().filter(|device| name.is_none_or(|name| name == device.name));

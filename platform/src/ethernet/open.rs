@@ -12,6 +12,7 @@ use rustix::net::{AddressFamily, SocketType};
 
 use super::{EthernetLink, Kind, MAX_FRAME, failed, packet, tap};
 use crate::interface::Interface;
+use crate::zone::in_zone;
 use crate::{Error, LinkCounters};
 
 /// Settings of an [`EthernetLink`].
@@ -36,7 +37,7 @@ impl EthernetLink {
     pub fn tap(name: &str, address: IpAddr, options: &EthernetOptions) -> Result<Self, Error> {
         let create = format!("make one with `ip tuntap add {name} mode tap user $USER`");
         let (device, _) = find(name, &create)?;
-        if let Some(holder) = holder_of(address)? {
+        if let Some(holder) = holder_of(address, &device)? {
             let advice = "the far end of a TAP device needs an address of its own";
             return Err(refuse(name, format!("{holder} has {address} already; {advice}")));
         }
@@ -51,7 +52,7 @@ impl EthernetLink {
     pub fn packet(name: &str, address: IpAddr, options: &EthernetOptions) -> Result<Self, Error> {
         let (device, mac) = find(name, "`ip link` lists those that there are")?;
         let mut config = settings(name, address, options, mac)?;
-        config.shared = holder_of(address)?.is_some();
+        config.shared = holder_of(address, &device)?.is_some();
         if config.shared && config.mac != mac {
             return Err(refuse(
                 name,
@@ -108,19 +109,16 @@ fn find(name: &str, advice_if_missing: &str) -> Result<(Interface, Mac), Error> 
     }
 }
 
-/// The name of this host's interface that has `address`.
-fn holder_of(address: IpAddr) -> Result<Option<String>, Error> {
+/// The name of this host's interface that has `address`. A link-local one counts only on `device`.
+fn holder_of(address: IpAddr, device: &Interface) -> Result<Option<String>, Error> {
     let cannot_list = |source| Error::Io { what: "cannot list the interfaces".into(), source };
-    Ok(Interface::with_address(address).map_err(cannot_list)?.map(|holder| holder.name))
+    let holder = device.index().and_then(|zone| Interface::with_address(address, Some(zone)));
+    Ok(holder.map_err(cannot_list)?.map(|holder| holder.name))
 }
 
 fn hold_port(address: IpAddr, device: &Interface) -> Result<UdpSocket, Error> {
     let bind = || {
-        let mut at = std::net::SocketAddr::new(address, UDP_PORT);
-        if let std::net::SocketAddr::V6(at) = &mut at {
-            at.set_scope_id(device.index()?);
-        }
-        let port = UdpSocket::bind(at)?;
+        let port = UdpSocket::bind(in_zone((address, UDP_PORT).into(), Some(device.index()?)))?;
         // Nothing reads it.
         rustix::net::sockopt::set_socket_recv_buffer_size(&port, 0)?;
         Ok(port)

@@ -62,11 +62,22 @@ impl IwarpHost {
     /// An engine with this configuration, but for the fastest CRC, and tables of these sizes.
     pub fn with_config(
         address: IpAddr,
+        config: Config,
+        capacity: &Capacity,
+    ) -> Result<Self, Error> {
+        Self::in_zone(address, None, config, capacity)
+    }
+
+    /// Like [`with_config`](Self::with_config), with the index of the interface that link-local IPv6
+    /// addresses are on. Without one, each is given its zone by [`with_zone`](crate::with_zone).
+    pub fn in_zone(
+        address: IpAddr,
+        zone: Option<u32>,
         mut config: Config,
         capacity: &Capacity,
     ) -> Result<Self, Error> {
         config.crc32c = crc32c;
-        let (tables, tcp) = (Tables::allocate(capacity)?, SystemTcp::new(address, &config)?);
+        let (tables, tcp) = (Tables::allocate(capacity)?, SystemTcp::new(address, zone, &config)?);
         Ok(Self {
             nic: Nic::new(Engine::new(config, tables, tcp, SystemRng::new()?)),
             clock: Clock::start(),

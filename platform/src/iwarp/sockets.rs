@@ -16,6 +16,7 @@ use socket2::{Domain, Socket, TcpKeepalive, Type};
 use super::capture::{Capture, Conversation};
 use super::stream::{Stream, is_unroutable};
 use crate::Error;
+use crate::zone::{self, in_zone, with_zone};
 
 /// The most that one read takes: enough to spread a system call's cost, and few enough to be in
 /// the processor's cache still when they are checked and placed.
@@ -36,6 +37,7 @@ pub(super) enum News {
 /// The system's TCP, as an [`IwarpHost`](super::IwarpHost) drives it.
 pub struct SystemTcp {
     address: IpAddr,
+    zone: Option<u32>,
     keepalive: Option<TcpKeepalive>,
     epoll: OwnedFd,
     ports: Vec<Option<TcpListener>>,
@@ -99,16 +101,18 @@ fn local_address(socket: &Socket) -> io::Result<SocketAddr> {
 }
 
 impl SystemTcp {
-    pub(super) fn new(address: IpAddr, config: &Config) -> Result<Self, Error> {
+    pub(super) fn new(address: IpAddr, zone: Option<u32>, config: &Config) -> Result<Self, Error> {
         let address = address.to_canonical();
         let cannot = |what, source| Error::Io { what, source };
-        bound_socket((address, 0).into()).map_err(|source| {
+        let own = with_zone(in_zone((address, 0).into(), zone), address)?;
+        bound_socket(own).map_err(|source| {
             cannot(format!("cannot use {address}; give one of this host's addresses"), source)
         })?;
         let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)
             .map_err(|errno| cannot("cannot watch sockets".into(), errno.into()))?;
         Ok(Self {
             address,
+            zone,
             keepalive: keepalive(config),
             epoll,
             ports: Vec::new(),
@@ -267,6 +271,7 @@ impl Tcp for SystemTcp {
             own if own.is_unspecified() || own == asked => address.set_ip(asked),
             _ => return Err(keyway::Error::NoLocalAddress),
         }
+        let address = zone::for_nic(address, address.ip(), self.zone)?;
         self.open_port(port, address).map_err(|error| refusal("cannot listen", &error))
     }
 
@@ -302,6 +307,7 @@ impl Tcp for SystemTcp {
         marking: Marking,
     ) -> Result<SocketAddr, keyway::Error> {
         let local = SocketAddr::new(self.own_like(peer.ip())?, source_port);
+        let [local, peer] = zone::for_dial([local, peer], self.zone)?;
         self.dial(stream, Ends { local, peer }, marking)
             .map_err(|error| refusal("cannot connect", &error))
     }

@@ -5,7 +5,7 @@
 
 use std::io;
 use std::mem::MaybeUninit;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
 use libc::{c_int, cmsghdr, iovec, mmsghdr};
@@ -42,13 +42,14 @@ pub(super) struct Label {
 impl Label {
     pub(super) fn to(peer: SocketAddr) -> Self {
         let mut label = Self::new_zeroed();
-        let family = match peer.ip() {
-            IpAddr::V4(ip) => {
-                label.address[4..8].copy_from_slice(&ip.octets());
+        let family = match peer {
+            SocketAddr::V4(peer) => {
+                label.address[4..8].copy_from_slice(&peer.ip().octets());
                 libc::AF_INET
             }
-            IpAddr::V6(ip) => {
-                label.address[8..24].copy_from_slice(&ip.octets());
+            SocketAddr::V6(peer) => {
+                label.address[8..24].copy_from_slice(&peer.ip().octets());
+                label.address[24..].copy_from_slice(&peer.scope_id().to_ne_bytes());
                 libc::AF_INET6
             }
         };
@@ -138,11 +139,8 @@ impl Inbox {
         }
     }
 
-    /// The messages that are waiting, each cut to the length of a slot.
-    pub(super) fn receive(
-        &mut self,
-        socket: BorrowedFd<'_>,
-    ) -> io::Result<impl Iterator<Item = (&Label, &[u8])>> {
+    /// Takes in the messages that are waiting, and returns how many.
+    pub(super) fn receive(&mut self, socket: BorrowedFd<'_>) -> io::Result<usize> {
         let mut parts = [const { MaybeUninit::uninit() }; MAX_MESSAGES];
         let mut headers = [const { MaybeUninit::<mmsghdr>::uninit() }; MAX_MESSAGES];
         let slots =
@@ -167,7 +165,12 @@ impl Inbox {
         }
         let longest = self.labels[..count].iter().fold(1, |longest, &(_, len)| len.max(longest));
         self.room = (Self::BATCH_BYTES / longest).clamp(1, MAX_MESSAGES);
+        Ok(count)
+    }
+
+    /// The `count` messages that were last taken in, each cut to the length of a slot.
+    pub(super) fn messages(&self, count: usize) -> impl Iterator<Item = (&Label, &[u8])> {
         let slots = self.labels[..count].iter().zip(self.bytes.chunks_exact(self.slot_len));
-        Ok(slots.map(|((label, len), slot)| (label, &slot[..*len])))
+        slots.map(|((label, len), slot)| (label, &slot[..*len]))
     }
 }

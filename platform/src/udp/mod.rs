@@ -1,5 +1,6 @@
 //! RoCEv2 from an ordinary UDP socket.
 
+mod errors;
 mod icrc;
 mod mmsg;
 mod outbox;
@@ -14,6 +15,7 @@ use keyway::roce::{Config, Envelope};
 use rand::RngExt;
 
 use crate::{EngineNic, Error, Link, LinkCounters, Recorder, SystemRng};
+use errors::{Errors, may_be_icmp};
 use icrc::Checker;
 use mmsg::{Inbox, Label};
 use outbox::{MAX_PACKET, Outbox};
@@ -38,11 +40,14 @@ pub struct UdpOptions {
     pub socket_buffer: usize,
     /// The share of arriving packets to drop at random, to try out recovery.
     pub loss: f64,
+    /// The index of the interface that link-local IPv6 addresses are on. It is needed only if several
+    /// have the link's address.
+    pub zone: Option<u32>,
 }
 
 impl Default for UdpOptions {
     fn default() -> Self {
-        Self { offload: true, socket_buffer: 4 << 20, loss: 0.0 }
+        Self { offload: true, socket_buffer: 4 << 20, loss: 0.0, zone: None }
     }
 }
 
@@ -56,6 +61,7 @@ pub struct UdpLink {
     inbox: Inbox,
     checker: Checker,
     outbox: Outbox,
+    errors: Errors,
     loss: Option<(f64, SystemRng)>,
     counters: LinkCounters,
 }
@@ -77,6 +83,7 @@ impl UdpLink {
             inbox,
             checker: Checker::default(),
             outbox: Outbox::new(),
+            errors: Errors::default(),
             loss,
             counters: LinkCounters::default(),
         })
@@ -86,6 +93,9 @@ impl UdpLink {
 impl Link for UdpLink {
     fn config(&self) -> Config {
         let mut config = Config::new(self.socket.address, self.socket.mtu);
+        config.route_mtu = socket::route_mtu;
+        config.ipv4_prefix_len = self.socket.prefix_len;
+        config.ipv6_prefix_len = self.socket.prefix_len;
         let window = self.socket.receive_buffer / BUFFER_PER_WINDOW;
         config.window = window as u32;
         // A smaller packet costs the buffer up to as much as one of 1 KiB.
@@ -99,16 +109,23 @@ impl Link for UdpLink {
         nic: &mut EngineNic,
         mut recorder: Option<&mut Recorder>,
     ) -> Result<bool, Error> {
-        let messages = match self.inbox.receive(self.socket.fd.as_fd()) {
-            Ok(messages) => messages,
-            Err(error)
-                if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) =>
-            {
-                return Ok(false);
+        let fd = self.socket.fd.as_fd();
+        let had_reports = self.errors.has_reports();
+        let (count, is_drained) = match self.errors.despite(|| self.inbox.receive(fd)) {
+            Ok(count) => (count, false),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => (0, true),
+            Err(error) if error.kind() == ErrorKind::Interrupted || may_be_icmp(&error) => {
+                (0, false)
             }
             Err(source) => return Err(Error::Io { what: "cannot receive".into(), source }),
         };
-        for (label, bytes) in messages {
+        // Only the errors that were read before the socket was found empty have no packet before them.
+        let mut has_reported = had_reports && self.errors.report(now, nic, is_drained);
+        if self.errors.may_be_queued {
+            self.errors.collect(fd, None, &mut self.counters);
+            has_reported |= self.errors.report(now, nic, false);
+        }
+        for (label, bytes) in self.inbox.messages(count) {
             if let Some(total) = label.get(OVERFLOWS) {
                 self.counters.overflowed = total.into();
             }
@@ -134,7 +151,7 @@ impl Link for UdpLink {
         if let Some((envelope, packet)) = self.checker.take_newly_held() {
             nic.ask_for_resend(now, envelope, packet);
         }
-        Ok(true)
+        Ok(count > 0 || has_reported)
     }
 
     fn send(
@@ -155,7 +172,8 @@ impl Link for UdpLink {
                 self.outbox.push(envelope, len, &self.socket);
                 took = true;
             }
-            self.outbox.flush(&mut self.socket, &mut self.counters, recorder.as_deref_mut());
+            let Self { outbox, socket, errors, counters, .. } = self;
+            outbox.flush(socket, errors, counters, recorder.as_deref_mut());
             if exhausted || self.is_blocked() {
                 break;
             }
@@ -165,6 +183,10 @@ impl Link for UdpLink {
 
     fn is_blocked(&self) -> bool {
         !self.outbox.is_empty()
+    }
+
+    fn deadline(&self, _: &EngineNic) -> Option<Instant> {
+        self.errors.has_reports().then_some(Instant::ZERO)
     }
 
     fn counters(&self) -> &LinkCounters {

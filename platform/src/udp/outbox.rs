@@ -7,8 +7,10 @@ use std::os::fd::AsFd;
 use keyway::wire::roce::{Envelope, MAX_OVERHEAD, UDP_PORT};
 use keyway::{Marking, Mtu};
 
+use super::errors::{Errors, is_path_probe};
 use super::mmsg::{self, Label, MAX_MESSAGES};
 use super::socket::{SEGMENT, Socket};
+use crate::zone::in_zone;
 use crate::{LinkCounters, Recorder, crc32};
 
 /// Enough for two long runs, and little enough to stay in the cache until the kernel copies it.
@@ -40,7 +42,7 @@ impl Run {
 
     fn label(&self, socket: &Socket) -> Label {
         let Envelope { destination, traffic_class, hop_limit, .. } = self.envelope;
-        let mut label = Label::to((destination, UDP_PORT).into());
+        let mut label = Label::to(in_zone((destination, UDP_PORT).into(), Some(socket.zone)));
         if self.packets > 1 {
             label.add(SEGMENT, &(self.packet_len as u16).to_ne_bytes());
         }
@@ -79,8 +81,10 @@ impl Outbox {
     pub(super) fn push(&mut self, mut envelope: Envelope, len: usize, socket: &Socket) {
         (envelope.source_port, envelope.ip_id) = (UDP_PORT, 0);
         let (start, end) = (self.end(), self.end() + len);
+        // A virtual router drops a run whole, but each probe of the path's MTU must have its own fate.
+        let is_probe = is_path_probe(&self.bytes[start..end]);
         match self.runs.back_mut() {
-            Some(run) if socket.gso && run.takes(&envelope, len) => {
+            Some(run) if socket.gso && !is_probe && run.takes(&envelope, len) => {
                 // The kernel numbers the packets of a run from zero.
                 envelope.ip_id = run.packets as u16;
                 (run.end, run.packets) = (end, run.packets + 1);
@@ -96,14 +100,17 @@ impl Outbox {
     pub(super) fn flush(
         &mut self,
         socket: &mut Socket,
+        errors: &mut Errors,
         counters: &mut LinkCounters,
         mut recorder: Option<&mut Recorder>,
     ) {
         while let Some(&first) = self.runs.front() {
             let messages =
                 self.runs.iter().map(|run| (run.label(socket), &self.bytes[run.start..run.end]));
-            match mmsg::send(socket.fd.as_fd(), messages) {
+            match errors.despite(|| mmsg::send(socket.fd.as_fd(), messages.clone())) {
                 Ok(sent) => {
+                    // A call that stops short does not say why.
+                    errors.may_be_queued |= sent < self.runs.len();
                     for run in self.runs.drain(..sent) {
                         if let Some(recorder) = &mut recorder {
                             record(&run, &self.bytes, recorder);
@@ -112,15 +119,21 @@ impl Outbox {
                 }
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return,
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                Err(error) if first.packets > 1 => {
+                // `ENOBUFS` is a queue's drop, perhaps of only a part. A resend could duplicate the rest.
+                Err(error) if first.packets > 1 && error.raw_os_error() != Some(libc::ENOBUFS) => {
                     // `EIO` is a route that cannot segment. Else, some packets may go by themselves.
                     socket.gso &= error.raw_os_error() != Some(libc::EIO);
                     self.split_first();
                 }
                 Err(error) => {
+                    let peer = first.envelope.destination;
+                    if error.raw_os_error() == Some(libc::EMSGSIZE) {
+                        let refused = Some((peer, &self.bytes[first.start..]));
+                        errors.collect(socket.fd.as_fd(), refused, counters);
+                    }
                     self.runs.pop_front();
-                    counters.refused += 1;
-                    counters.last_refusal = Some((first.envelope.destination, error));
+                    counters.refused += first.packets as u64;
+                    counters.last_refusal = Some((peer, error));
                 }
             }
         }

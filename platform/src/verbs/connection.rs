@@ -105,7 +105,7 @@ impl Verbs {
         peer: SocketAddr,
         dial: &Dial<'_>,
     ) -> Result<CmId, Error> {
-        let mut source = self.port.source_for(peer)?;
+        let [mut source, peer] = self.port.ends_for(peer)?;
         source.set_port(dial.source_port);
         let id = CmId::bound(&self.cm, service, source)?;
         if !self.port.owns(&id) {

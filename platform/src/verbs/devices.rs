@@ -5,11 +5,14 @@ use std::sync::Arc;
 
 use keyway::Mtu;
 use keyway::backend::Service;
+use nix::net::if_::if_nametoindex;
 
 use super::Driver;
 use super::drivers::Quirks;
 use super::sys::{CmChannel, CmId, Context, GidEntry, ffi};
 use crate::Error;
+use crate::interface::{ip_of, is_link_local};
+use crate::zone::in_zone;
 
 /// A verbs device.
 #[derive(Clone, Debug)]
@@ -45,8 +48,8 @@ pub struct DevicePort {
     pub mtu: Option<Mtu>,
     /// Its GIDs.
     pub gids: Vec<Gid>,
-    /// The host's addresses that [`Config::address`](super::Config::address) finds it by, but for
-    /// link-local ones. Without librdmacm there are none.
+    /// The host's addresses that [`Config::address`](super::Config::address) finds it by, with
+    /// link-local ones last. Without librdmacm there are none.
     pub addresses: Vec<IpAddr>,
 }
 
@@ -95,13 +98,13 @@ fn bound_addresses() -> Vec<Bound> {
     let Ok(cm) = CmChannel::new().map(Arc::new) else { return Vec::new() };
     let entries = nix::ifaddrs::getifaddrs().into_iter().flatten();
     let addresses = entries.filter_map(|entry| {
-        let address = entry.address?;
-        let ipv4 = address.as_sockaddr_in().map(|it| IpAddr::from(it.ip()));
-        let ipv6 = address.as_sockaddr_in6().map(|it| it.ip());
-        ipv4.or(ipv6.filter(|it| !it.is_unicast_link_local()).map(IpAddr::from))
+        let zone = if_nametoindex(entry.interface_name.as_str()).ok();
+        Some(in_zone((ip_of(&entry.address?)?, 0).into(), zone))
     });
-    let port = |address| CmId::bound(&cm, Service::Rc, (address, 0).into()).ok()?.port();
-    addresses.filter_map(|address| Some((address, port(address)?))).collect()
+    let port = |address| CmId::bound(&cm, Service::Rc, address).ok()?.port();
+    let mut bound: Vec<_> = addresses.filter_map(|it| Some((it.ip(), port(it)?))).collect();
+    bound.sort_by_key(|&(address, _)| is_link_local(address));
+    bound
 }
 
 fn describe(context: &Context, addresses: &[Bound]) -> Result<Device, Error> {

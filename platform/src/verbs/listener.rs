@@ -48,6 +48,7 @@ impl Verbs {
             }
             bound.set_ip(own);
         }
+        let bound = crate::zone::for_nic(bound, bound.ip(), self.port.zone)?;
         let id = CmId::bound(&self.cm, service, bound)?;
         if !bound.ip().is_unspecified() && !self.port.owns(&id) {
             return Err(Error::NoLocalAddress);

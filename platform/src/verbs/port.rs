@@ -9,6 +9,7 @@ use keyway::{Access, Error, Limits, Marking};
 use super::drivers::Quirks;
 use super::sys::{CmChannel, CmId, Context, Pd, Zeroed, ffi};
 use super::{Buffer, devices, rights};
+use crate::zone::{self, in_zone, with_zone};
 
 /// Which port to open. The default is the first that is active.
 #[derive(Clone, Debug, Default)]
@@ -16,6 +17,7 @@ use super::{Buffer, devices, rights};
 pub struct Config {
     device: Option<String>,
     address: Option<IpAddr>,
+    zone: Option<u32>,
 }
 
 impl Config {
@@ -29,6 +31,13 @@ impl Config {
     /// from the source address of the route to it.
     pub fn address(mut self, address: IpAddr) -> Self {
         self.address = Some(address.to_canonical()).filter(|address| !address.is_unspecified());
+        self
+    }
+
+    /// Takes link-local IPv6 addresses to be on the interface of this index. Otherwise each is given
+    /// its zone by [`with_zone`](crate::with_zone).
+    pub fn zone(mut self, index: u32) -> Self {
+        self.zone = Some(index);
         self
     }
 }
@@ -61,6 +70,7 @@ pub(super) struct Port {
     pub(super) context: Arc<Context>,
     pub(super) number: u8,
     pub(super) address: Option<IpAddr>,
+    pub(super) zone: Option<u32>,
     pub(super) iwarp: bool,
     pub(super) device: ffi::ibv_device_attr,
     pub(super) limits: Limits,
@@ -82,9 +92,10 @@ impl Port {
             }
         }
         let cm = Arc::new(CmChannel::new()?);
-        let owner = config.address.map(|address| {
-            CmId::bound(&cm, Service::Rc, (address, 0).into()).ok().and_then(|id| id.port())
-        });
+        let own = config.address.map(|ip| with_zone(in_zone((ip, 0).into(), config.zone), ip));
+        let owner = own
+            .transpose()?
+            .map(|address| CmId::bound(&cm, Service::Rc, address).ok().and_then(|id| id.port()));
         let mut down = None;
         for context in contexts {
             for number in 1..=context.attributes()?.phys_port_cnt {
@@ -94,7 +105,7 @@ impl Port {
                 if !active && owner.iter().flatten().all(|owner| *owner == name) {
                     down.get_or_insert(name);
                 } else if owner.as_ref().is_none_or(|owner| *owner == Some(name)) {
-                    return Ok((Self::new(context, number, config.address)?, cm));
+                    return Ok((Self::new(context, number, config)?, cm));
                 }
             }
         }
@@ -108,7 +119,7 @@ impl Port {
         })
     }
 
-    fn new(context: Context, number: u8, address: Option<IpAddr>) -> Result<Self, Error> {
+    fn new(context: Context, number: u8, config: &Config) -> Result<Self, Error> {
         let (device, port, iwarp) =
             (context.attributes()?, context.port(number)?, context.is_iwarp());
         // rdma_cm has a byte for each depth, and takes 255 to mean "the most".
@@ -147,7 +158,8 @@ impl Port {
         Ok(Self {
             context,
             number,
-            address,
+            address: config.address,
+            zone: config.zone,
             iwarp,
             device,
             limits,
@@ -199,23 +211,26 @@ impl Port {
         id.port() == Some((self.context.name(), self.number))
     }
 
-    /// The address, with port zero, from which `peer` is reached.
-    pub(super) fn source_for(&self, peer: SocketAddr) -> Result<SocketAddr, Error> {
+    /// The address, with port zero, from which `peer` is reached; and `peer`, with its zone.
+    pub(super) fn ends_for(&self, peer: SocketAddr) -> Result<[SocketAddr; 2], Error> {
         let ip = peer.ip();
         if ip.is_unspecified() || ip.is_multicast() || ip == Ipv4Addr::BROADCAST {
             return Err(Error::BadPeerAddress);
         }
-        let mut source = match (self.address, peer) {
-            (Some(address), _) if address.is_ipv4() != ip.is_ipv4() => Err(Error::NoLocalAddress),
-            (Some(address), _) => Ok((address, 0).into()),
-            (None, SocketAddr::V4(_)) => route_source(Ipv4Addr::UNSPECIFIED.into(), peer),
-            (None, SocketAddr::V6(_)) => route_source(Ipv6Addr::UNSPECIFIED.into(), peer),
-        }?;
-        if let (SocketAddr::V6(source), SocketAddr::V6(peer)) = (&mut source, peer) {
-            source.set_scope_id(peer.scope_id());
+        let own = match (self.address, peer) {
+            (Some(address), _) if address.is_ipv4() != ip.is_ipv4() => {
+                return Err(Error::NoLocalAddress);
+            }
+            (Some(address), _) => address,
+            (None, SocketAddr::V4(_)) => Ipv4Addr::UNSPECIFIED.into(),
+            (None, SocketAddr::V6(_)) => Ipv6Addr::UNSPECIFIED.into(),
+        };
+        let [mut source, peer] = zone::for_dial([(own, 0).into(), peer], self.zone)?;
+        if own.is_unspecified() {
+            source = route_source(own, peer)?;
         }
         source.set_port(0);
-        Ok(source)
+        Ok([source, peer])
     }
 
     /// The address vector for `peer`, from the RoCEv2 GID of the source address.
@@ -225,7 +240,7 @@ impl Port {
         marking: Marking,
     ) -> Result<ffi::ibv_ah_attr, Error> {
         let peer = peer.to_canonical();
-        let source = self.source_for((peer, 0).into())?.ip();
+        let source = self.ends_for((peer, 0).into())?[0].ip();
         let gid = devices::find_gid(&self.context, self.number, source)?;
         let mut path = ffi::ibv_ah_attr { is_global: 1, port_num: self.number, ..Zeroed::zeroed() };
         path.grh.sgid_index = gid.index;

@@ -1,5 +1,6 @@
 //! The engine on the UDP link, over loopback.
 
+mod errors;
 mod icrc;
 mod presence;
 
@@ -175,9 +176,9 @@ fn a_destination_that_the_system_refuses_holds_up_no_other() {
 fn an_idle_connection_sleeps() {
     let (client, server) = (&mut Side::new(true), &mut Side::new(true));
     let _conns = connect(client, server, Mtu::B4096);
-    until([client, server], |sides| {
-        sides.iter_mut().all(|side| side.host.timeout().is_none()).then_some(())
-    });
+    // Only the keepalive is left.
+    let is_idle = |side: &mut &mut Side| side.host.timeout() > Some(Duration::from_secs(10));
+    until([client, server], |sides| sides.iter_mut().all(is_idle).then_some(()));
     let (started, limit) = (Instant::now(), Duration::from_millis(50));
     client.host.wait(Some(limit)).unwrap();
     assert!(started.elapsed() >= limit);

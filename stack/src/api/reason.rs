@@ -50,6 +50,9 @@ pub enum Failure {
     #[error("the request's local memory could not be used")]
     #[doc(alias = "IBV_WC_LOC_PROT_ERR")]
     LocalMemory,
+    /// A packet was too big for the path, which carries only this. A new connection will keep to it.
+    #[error("the path MTU is only {}, and a packet did not fit; connect again with no more", .0.bytes())]
+    PathMtu(crate::Mtu),
     /// The iWARP peer ended the stream for a fault that it found.
     #[cfg(feature = "iwarp")]
     #[error("the peer terminated the stream for {0}")]

@@ -72,6 +72,12 @@ impl<S: Storage, X> Device<S, X> {
         self.qps.row(ix).map(|qp| (&qp.state, &qp.transport))
     }
 
+    /// The first queue pair that has not failed and `is_wanted`. This scans the table.
+    pub(crate) fn find_live(&self, is_wanted: impl Fn(&X) -> bool) -> Option<Ix> {
+        let mut qps = self.qps.iter();
+        qps.find(|(_, qp)| is_wanted(&qp.transport) && !qp.state.has_failed()).map(|(ix, _)| ix)
+    }
+
     /// The queue pair that the application holds by `handle`.
     #[inline]
     pub(crate) fn held(&mut self, handle: Handle) -> Result<(Queues<'_, S>, &mut X), Error> {

@@ -81,14 +81,8 @@ impl Config {
     }
 
     fn next_hop_v6(&self, own: Ipv6Addr, peer: Gid) -> Option<Gid> {
-        let (own, theirs, mut bits) = (own.octets(), peer.octets(), self.ipv6.prefix_len);
-        let mut words = own.as_chunks().0.iter().zip(theirs.as_chunks().0);
-        let is_on_link = Ipv6Addr::from(theirs).is_unicast_link_local()
-            || words.all(|(&own, &theirs)| {
-                let is_shared = share_prefix(own, theirs, bits);
-                bits = bits.saturating_sub(32);
-                is_shared
-            });
+        let is_on_link = Ipv6Addr::from(peer.octets()).is_unicast_link_local()
+            || peer.shares_prefix(own.into(), self.ipv6.prefix_len);
         if is_on_link { Some(peer) } else { self.ipv6.gateway.map(Gid::from) }
     }
 }

@@ -6,6 +6,7 @@ use rand_core::Rng;
 
 use super::build::{Framing, pad};
 use super::control::{Control, Message, solicited_node};
+use super::errors::pass_on_error;
 use super::neighbours::{Binding, Evidence, Neighbour, Neighbours, Resolution};
 use super::parse::{Frame, Ip};
 use super::{Answer, Config, Counters, DropReason, Mac};
@@ -29,7 +30,7 @@ pub enum Received<'f> {
     Roce(Result<(), roce::DropReason>),
     /// It was ARP, neighbour discovery or ping, and asks for this to be sent.
     Question(Answer<'f>),
-    /// It was ARP or neighbour discovery, and needs no answer.
+    /// It was ARP, neighbour discovery or an ICMP error that the engine believed, and needs no answer.
     Noted,
     /// It is for the IP stack. Only a [`shared`](Config::shared) interface says this.
     NotOurs,
@@ -110,12 +111,18 @@ impl<const NEIGHBOURS: usize> Interface<NEIGHBOURS> {
         frame: Frame<'f>,
         ip: Option<Ip<'f>>,
     ) -> Received<'f> {
-        let control = match ip {
+        let control = match &ip {
             None => Control::arp(&self.config, &frame, engine.config().ipv4),
-            Some(ip) => Control::icmp(&self.config, &frame, &ip, engine.config().ipv6),
+            Some(ip) => Control::icmp(&self.config, &frame, ip, engine.config().ipv6),
         };
         let Control { binding, answer } = match control {
             Ok(control) => control,
+            // Its checksum is right, so it may be an error about one of the engine's packets.
+            Err(DropReason::OtherProtocol)
+                if ip.is_some_and(|ip| pass_on_error(now, engine, &ip).is_some()) =>
+            {
+                Control { binding: None, answer: None }
+            }
             Err(reason) => return self.refuse(reason),
         };
         if binding.is_some_and(|binding| self.neighbours().learn(now, &binding)) {
@@ -180,6 +187,7 @@ impl<const NEIGHBOURS: usize> Interface<NEIGHBOURS> {
         if buffer.len() < Config::max_frame_len(engine.config()) {
             return Err(Error::OutOfBounds);
         }
+        engine.set_prefix_lens([self.config.ipv4.prefix_len, self.config.ipv6.prefix_len]);
         // Each pass that builds nothing uses up a question or a turn, so this ends.
         loop {
             let len = if self.own_deadline(engine.has_parked()).is_some_and(|due| due <= now) {

@@ -46,6 +46,7 @@ mod build;
 mod config;
 mod control;
 mod counters;
+mod errors;
 mod interface;
 mod neighbours;
 mod parse;

@@ -19,6 +19,14 @@ pub struct Config {
     pub ipv6: Option<Ipv6Addr>,
     /// The largest path MTU that the link carries: see [`Mtu::for_link`].
     pub mtu: Mtu,
+    /// Looks up the bytes of IP that the route from `own` to `peer` carries, on a link that has routes.
+    /// It is asked for each connection, whose path MTU it limits.
+    pub route_mtu: fn(own: IpAddr, peer: IpAddr) -> Option<usize>,
+    /// How many leading bits an IPv4 peer on the link shares with this engine. Any other is beyond a
+    /// router, so a dial first probes the path for its MTU. The Ethernet layer uses its own prefixes.
+    pub ipv4_prefix_len: u8,
+    /// The same for IPv6.
+    pub ipv6_prefix_len: u8,
     /// The most that an RC queue pair may have unacknowledged, in bytes, counting every packet as full.
     /// All of them together may have a quarter more.
     ///
@@ -51,6 +59,9 @@ impl Config {
             ipv4,
             ipv6,
             mtu,
+            route_mtu: |_, _| None,
+            ipv4_prefix_len: 0,
+            ipv6_prefix_len: 0,
             window: 128 << 10,
             window_packets: u16::MAX,
             ack_delay: Duration::from_millis(32),
@@ -63,6 +74,12 @@ impl Config {
     #[inline]
     pub const fn max_packet_len(&self) -> usize {
         (self.mtu.bytes() as usize).saturating_add(MAX_OVERHEAD)
+    }
+
+    /// The largest path MTU that both the link and the route to `peer` carry.
+    pub fn mtu_to(&self, peer: IpAddr) -> Mtu {
+        let route = self.address_like(peer.into()).and_then(|own| (self.route_mtu)(own.ip(), peer));
+        route.map_or(self.mtu, |bytes| Mtu::for_link(bytes).unwrap_or(Mtu::B256).min(self.mtu))
     }
 
     /// The packets in a window. Fewer than two could not keep a long message moving.

@@ -3,7 +3,7 @@
 use rand_core::Rng;
 
 use super::budget::Budget;
-use super::cm::Cm;
+use super::cm::{Cm, PROBE_QPN, Paths};
 use super::receive::Verified;
 use super::task::Task;
 use super::transmit::{Route, TxBuffer};
@@ -15,7 +15,7 @@ use crate::log::debug;
 use crate::opaque::debug_opaque;
 use crate::storage::Storage;
 use crate::table::Schedule;
-use crate::wire::roce::{Envelope, NetworkHeader, Operation};
+use crate::wire::roce::{Envelope, Header, NetworkHeader, Operation, Service};
 use crate::{Error, Instant, Nic, Qpn};
 
 /// A RoCEv2 device in software, with its tables in `S`. Wrap it in a [`Nic`].
@@ -54,6 +54,7 @@ impl<S: Storage, R: Rng> Engine<S, R> {
             (tables.connections, tables.directory),
             tables.handshakes,
             tables.listeners,
+            Paths::new(&config),
         );
         Self { transports, cm, rng }
     }
@@ -88,7 +89,9 @@ impl<S: Storage, R: Rng> Engine<S, R> {
     }
 
     fn receive(&mut self, now: Instant, packet: &Verified<'_>) -> Result<(), DropReason> {
-        if packet.header.destination == Qpn::MANAGEMENT {
+        let Header { destination, service, .. } = packet.header;
+        if matches!((destination, service), (Qpn::MANAGEMENT, _) | (PROBE_QPN, Service::Ud)) {
+            self.cm.paths.forget_old(now);
             let taken = self.cm.receive(packet, &mut self.transports, &mut self.rng);
             return taken.inspect(|()| self.transports.device.news().note_event());
         }
@@ -128,7 +131,10 @@ impl<S: Storage, R: Rng> Engine<S, R> {
         }
         match Task::from_row(self.transports.schedule.current()?)? {
             Task::Qp(ix) => self.transports.transmit(now, ix, tx),
-            Task::Connection(ix) => self.cm.transmit(now, ix, tx, &mut self.transports),
+            Task::Connection(ix) => {
+                let probe = self.cm.probe_path(now, ix, tx, &self.transports.config);
+                probe.or_else(|| self.cm.transmit(now, ix, tx, &mut self.transports))
+            }
         }
     }
 

@@ -46,6 +46,7 @@ mod context;
 mod counters;
 mod engine;
 mod extension;
+mod icmp;
 #[cfg(feature = "inspect")]
 #[doc(hidden)]
 pub mod inspect;
@@ -76,6 +77,7 @@ pub use crate::wire::roce::{Crc32, Envelope, UDP_PORT, portable_crc32};
 pub use config::Config;
 pub use counters::{Counters, DropReason};
 pub use engine::Engine;
+pub use icmp::IcmpError;
 pub use receive::Integrity;
 pub use tables::{FixedTables, Tables};
 pub use transmit::Outgoing;

@@ -68,7 +68,7 @@ fn plan<S: Storage>(open: &mut OpenQp<'_, S>) {
 
 impl<S: Storage> Transports<S> {
     #[inline]
-    fn open(
+    pub(super) fn open(
         &mut self,
         ix: Ix,
         now: Instant,

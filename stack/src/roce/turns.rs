@@ -73,6 +73,12 @@ impl<S: Storage, R: Rng> Engine<S, R> {
         tx.address(self.config(), &route)
     }
 
+    /// Says which IPv4 and IPv6 peers are on the link, in place of the engine's own settings.
+    #[inline]
+    pub(crate) const fn set_prefix_lens(&mut self, prefix_lens: [u8; 2]) {
+        self.cm.paths.prefix_lens = prefix_lens;
+    }
+
     /// Puts that turn off until [`resume`](Self::resume).
     pub(crate) fn park(&mut self) {
         let Transports { schedule, budget, .. } = &mut self.transports;

@@ -78,6 +78,17 @@ fn a_packet_carries_its_marking_and_its_vlan() {
 }
 
 #[test]
+fn a_peer_may_leave_dont_fragment_clear() {
+    let mut frame = with_ipv4(|header| header.dont_fragment = false);
+    let (headers, packet) = frame.split_at_mut(IP + 28);
+    let port = u16::from_be_bytes([headers[IP + 20], headers[IP + 21]]);
+    let mut envelope = roce::Envelope::new(v4(2).into(), v4(1).into(), port);
+    envelope.dont_fragment = false;
+    envelope.seal(packet, roce::portable_crc32);
+    assert!(matches!(Station::new(1).receive(NOW, &frame), Received::Roce(Ok(()))));
+}
+
+#[test]
 fn padding_an_fcs_and_a_priority_tag_change_nothing() {
     for family in FAMILIES {
         let mut station = Station::new(1);

@@ -3,5 +3,6 @@
 mod beside_smoltcp;
 mod frames;
 mod neighbours;
+mod paths;
 mod sleeping;
 mod support;

@@ -39,7 +39,7 @@ impl Network {
 
     /// Sleeps until there is something to do, then moves frames both ways.
     ///
-    /// Poll the NIC after each call: sending runs the timers, so it too can complete work.
+    /// It does not sleep while there is something new to poll.
     pub fn run(&mut self, nic: &mut Nic) {
         let Self { device, interface } = self;
         device.sleep_until(interface.deadline(nic));

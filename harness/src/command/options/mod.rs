@@ -3,17 +3,20 @@
 mod ethernet;
 mod iwarp;
 mod usage;
+mod zone;
 
-use std::net::{IpAddr, SocketAddr, UdpSocket};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::path::PathBuf;
 use std::str::FromStr;
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
+use keyway::roce::UDP_PORT;
+use nix::net::if_::if_nametoindex;
 
 use ethernet::EthernetArgs;
 use iwarp::IwarpOptions;
-pub(crate) use usage::{Usage, host_address};
+pub(crate) use usage::{Usage, host_address, is_link_local};
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Options of every command")]
@@ -39,6 +42,9 @@ pub(crate) struct Options {
     /// Print results as JSON, one object a line
     #[arg(long, global = true)]
     pub(crate) json: bool,
+    /// The index of the interface that link-local addresses are on, if one was named.
+    #[arg(skip)]
+    pub(crate) zone: Option<u32>,
     #[command(flatten)]
     pub(crate) ethernet: EthernetArgs,
     #[command(flatten)]
@@ -77,6 +83,26 @@ impl FromStr for LinkName {
 }
 
 impl Options {
+    /// Takes the zone from the addresses in `matches`, or else from the link's device.
+    pub(crate) fn find_zone(&mut self, matches: &clap::ArgMatches) -> Result<()> {
+        let device = match &self.link {
+            LinkName::Tap(name) | LinkName::Packet(name) => if_nametoindex(name.as_str()).ok(),
+            LinkName::Udp => None,
+        };
+        self.zone = zone::find(matches)?.or(device);
+        Ok(())
+    }
+
+    /// Makes `address` fit for a socket of the system's at `own`: a link-local one gets its zone.
+    pub(crate) fn with_zone(&self, mut address: SocketAddr, own: IpAddr) -> Result<SocketAddr> {
+        if let Some(zone) = self.zone.filter(|_| is_link_local(address.ip()))
+            && let SocketAddr::V6(address) = &mut address
+        {
+            address.set_scope_id(zone);
+        }
+        Ok(keyway_platform::with_zone(address, own)?)
+    }
+
     /// Refuses options that the chosen backend or link would ignore.
     pub(crate) fn check(&self) -> Result<()> {
         let needs = |given: bool, backend, why: &str| {
@@ -105,9 +131,13 @@ impl Options {
             named.is_some() || !matches!(self.link, LinkName::Tap(_)),
             Usage("a client on a TAP device is a host of its own; give its address with -I".into())
         );
-        let own = named
-            .map_or_else(|| route_source(server), Ok)
-            .with_context(|| format!("no route to {server}; check the address, or give -I"))?;
+        let own = match named {
+            Some(own) => own,
+            None => route_source(
+                self.with_zone((server, UDP_PORT).into(), Ipv6Addr::UNSPECIFIED.into())?,
+            )
+            .with_context(|| format!("no route to {server}; check the address, or give -I"))?,
+        };
         ensure!(
             own.is_ipv4() == server.is_ipv4(),
             Usage(format!("{own} cannot reach {server}: give two IPv4 or two IPv6 addresses"))
@@ -120,10 +150,10 @@ impl Options {
     }
 }
 
-fn route_source(server: IpAddr) -> std::io::Result<IpAddr> {
-    let domain = socket2::Domain::for_address(SocketAddr::new(server, 0));
+fn route_source(server: SocketAddr) -> std::io::Result<IpAddr> {
+    let domain = socket2::Domain::for_address(server);
     let probe = UdpSocket::from(socket2::Socket::new(domain, socket2::Type::DGRAM, None)?);
     // This sends nothing.
-    probe.connect((server, keyway::roce::UDP_PORT))?;
+    probe.connect(server)?;
     Ok(probe.local_addr()?.ip())
 }

@@ -46,10 +46,10 @@ impl Card {
 pub(super) struct Meeting(TcpStream);
 
 impl Meeting {
-    pub(super) fn call(from: IpAddr, server: SocketAddr) -> Result<Self> {
+    pub(super) fn call(from: SocketAddr, server: SocketAddr) -> Result<Self> {
         let socket = Socket::new(Domain::for_address(server), Type::STREAM, None)?;
         socket
-            .bind(&SocketAddr::new(from, 0).into())
+            .bind(&from.into())
             .and_then(|()| socket.connect_timeout(&server.into(), CONNECT_TIMEOUT))
             .with_context(|| format!("cannot connect to TCP {server}; start the server first"))?;
         Self::over(socket)

@@ -23,6 +23,7 @@ use meeting::{Card, Meeting};
 use transports::ByHand;
 
 const QUEUE_DEPTH: u32 = 2;
+const STOCK_MTU: Mtu = Mtu::B1024;
 const STOCK_FILLING: u8 = 0x7B;
 /// With `-c`, stock clients clear the first byte of each page, and stock servers check it.
 const PAGE: usize = 4096;
@@ -46,16 +47,16 @@ pub(crate) struct Args {
     /// The TCP port on which the two sides meet
     #[arg(short, default_value_t = 18515)]
     port: u16,
-    /// The bytes in each message [default: 4096, or 1024 for ud]
+    /// The bytes in each message [default: 4096, or for ud the default path MTU]
     #[arg(short, value_name = "BYTES", value_parser = value_parser!(u32).range(1..=1 << 30))]
     size: Option<u32>,
     /// The number of round trips, which must be the same on both sides
     #[arg(short = 'n', value_name = "N", default_value_t = 1000)]
     #[arg(value_parser = value_parser!(u64).range(1..))]
     iterations: u64,
-    /// The path MTU, which must be the same on both sides
-    #[arg(short, default_value = "1024", value_parser = path_mtu)]
-    mtu: Mtu,
+    /// The path MTU, which must be the same on both sides [default: 1024, or the route's if less]
+    #[arg(short, value_parser = path_mtu)]
+    mtu: Option<Mtu>,
     /// Check the bytes received; the server's check needs a client with -c
     #[arg(short)]
     check: bool,
@@ -73,15 +74,12 @@ pub(crate) fn run(options: &Options, args: &Args) -> Result<()> {
     if let Some(server) = args.host {
         options.client_address(Some(args.own_address), server)?;
     }
-    let default_size = if args.transport == TransportName::Ud { 1024 } else { 4096 };
-    let size = args.size.unwrap_or(default_size) as usize;
-    backend::run_infiniband(options, &Needs::at(args.own_address), Player { options, args, size })
+    backend::run_infiniband(options, &Needs::at(args.own_address), Player { options, args })
 }
 
 struct Player<'a> {
     options: &'a Options,
     args: &'a Args,
-    size: usize,
 }
 
 impl InfiniBandProgram for Player<'_> {
@@ -101,29 +99,37 @@ impl Player<'_> {
     ) -> Result<()> {
         let Args { own_address, port, iterations, mtu, .. } = *self.args;
         let qp = endpoint.open::<T>(T::INIT, QUEUE_DEPTH)?;
-        endpoint.post_receives(&qp, QUEUE_DEPTH, self.size, 0)?;
         let nic = endpoint.nic();
         let own = Card { address: own_address, qpn: nic.qpn(&qp)?, psn: nic.random_psn() };
+        let get_ready = |peer: Card| {
+            let route = endpoint.host.mtu_to(peer.address);
+            let default_mtu = route.map_or(STOCK_MTU, |route| route.min(STOCK_MTU));
+            let is_datagram = self.args.transport == TransportName::Ud;
+            let default_size = if is_datagram { default_mtu.bytes() } else { 4096 };
+            let size = self.args.size.unwrap_or(default_size) as usize;
+            endpoint.post_receives(&qp, QUEUE_DEPTH, size, 0)?;
+            let qp = T::ready(endpoint.nic(), qp, own, peer, mtu.unwrap_or(default_mtu))?;
+            anyhow::Ok((qp, peer, size))
+        };
 
         // The client sends as soon as it has the server's card, so the server gets ready first.
-        let (qp, peer) = match self.args.host {
+        let at = |address, port| self.options.with_zone((address, port).into(), own_address);
+        let (qp, peer, size) = match self.args.host {
             Some(server) => {
-                let peer = Meeting::call(own_address, (server, port).into())?.introduce(own)?;
-                (T::ready(nic, qp, own, peer, mtu)?, peer)
+                get_ready(Meeting::call(at(own_address, 0)?, at(server, port)?)?.introduce(own)?)?
             }
             None => {
-                let mut meeting = Meeting::host((own_address, port).into())?;
-                let peer = meeting.read_card()?;
-                let qp = T::ready(nic, qp, own, peer, mtu)?;
+                let mut meeting = Meeting::host(at(own_address, port)?)?;
+                let ready = get_ready(meeting.read_card()?)?;
                 meeting.answer(own)?;
-                (qp, peer)
+                ready
             }
         };
 
         let started = Instant::now();
-        self.rally(endpoint, &qp, peer)?;
+        self.rally(endpoint, &qp, peer, size)?;
         let seconds = started.elapsed().as_secs_f64();
-        let (size, micros) = (self.size, seconds * 1e6 / iterations as f64);
+        let micros = seconds * 1e6 / iterations as f64;
         self.options.report(
             format_args!("{iterations} round trips of {size} bytes, {micros:.2} µs each"),
             json!({ "iterations": iterations, "size": size, "round_trip_us": micros }),
@@ -136,11 +142,12 @@ impl Player<'_> {
         endpoint: &mut Endpoint<H>,
         qp: &Qp<T, Rts>,
         peer: Card,
+        size: usize,
     ) -> Result<()> {
         let (is_client, iterations) = (self.args.host.is_some(), self.args.iterations);
         let progress = output::progress(Some(iterations), "round trips")?;
         let mut court = Court { endpoint, arrived: VecDeque::new() };
-        let mut ball = court.endpoint.host.alloc(self.size)?;
+        let mut ball = court.endpoint.host.alloc(size)?;
         ball.fill(STOCK_FILLING);
         for round in 0..iterations {
             let mut play = |mut ball: Buf<H>| {
@@ -152,7 +159,7 @@ impl Player<'_> {
                     ball = court.sent()?;
                 }
                 let (message, len) = court.received()?;
-                self.check(&message[..len], is_client.then_some(&ball[..]))?;
+                self.check(&message[..len], size, is_client.then_some(&ball[..]))?;
                 court.endpoint.post(qp, Work::recv(ball))?;
                 if is_client {
                     return Ok(message);
@@ -167,8 +174,8 @@ impl Player<'_> {
     }
 
     /// A client knows every byte that it should get back. A server knows only how pages start.
-    fn check(&self, message: &[u8], served: Option<&[u8]>) -> Result<()> {
-        let (len, size) = (message.len(), self.size);
+    fn check(&self, message: &[u8], size: usize, served: Option<&[u8]>) -> Result<()> {
+        let len = message.len();
         ensure!(len == size, "it has {len} bytes and not {size}; give both sides the same -s");
         match served {
             _ if !self.args.check => {}

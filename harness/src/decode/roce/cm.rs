@@ -68,6 +68,9 @@ pub(super) fn describe(message: Message, line: &mut Line) {
         _ => ("message", &[]),
     };
     line.name = format!("CM {name}");
+    if is_path_probe(message) {
+        line.note("probes the path's MTU, and ends no connection");
+    }
     match message {
         Message::Rej(_) => lnet::describe_rejection(private_data, line),
         _ => lnet::describe(private_data, true, line),
@@ -75,6 +78,15 @@ pub(super) fn describe(message: Message, line: &mut Line) {
     // Private data has no length, only padding.
     if let Some(last) = private_data.iter().rposition(|&byte| byte != 0) {
         line.put("private_data", hex(&private_data[..=last]));
+    }
+}
+
+/// Whether it is a DREQ that names no connection, as keyway sends before a REQ, or the answer to one.
+pub(super) fn is_path_probe(message: Message) -> bool {
+    match message {
+        Message::Dreq(dreq) => dreq.ids.remote.get() == 0 && dreq.remote_qpn.get() == 0,
+        Message::Drep(drep) => drep.ids.local.get() == 0,
+        _ => false,
     }
 }
 

@@ -76,13 +76,16 @@ impl Decoder {
             Some(control) => (control.map(|(message, _)| message), None),
         };
 
-        let management = bth.is_some_and(|bth| bth.destination.get() == Qpn::MANAGEMENT.get());
+        // keyway sends the large probes of a path's MTU to QP 0.
+        let is_datagram = packet.is_some_and(|packet| packet.header.service == Service::Ud);
+        let qpn = bth.map(|bth| bth.destination.get());
+        let management = qpn == Some(Qpn::MANAGEMENT.get()) || qpn == Some(0) && is_datagram;
         let message = packet.filter(|_| management).and_then(|p| cm_message(piece, &p, &mut line));
-        match (message, bytes) {
-            (Some(message), _) => cm::describe(message, &mut line),
-            (None, Some(bytes @ 1..)) => line.put("bytes", bytes),
-            _ => {}
+        let is_probe = message.is_some_and(cm::is_path_probe);
+        if let Some(message) = message {
+            cm::describe(message, &mut line);
         }
+        line.put_some("bytes", bytes.filter(|&len| len != 0 && (message.is_none() || is_probe)));
         if let Some(Packet { header, payload, .. }) = packet
             && let Operation::Send { position, .. } = header.operation
             && position.starts()
@@ -104,7 +107,7 @@ impl Decoder {
             if let Some(packet) = packet.filter(|_| connection.carries_rds) {
                 rds::describe_send(&packet, bytes, &mut line);
             }
-        } else if let Some(message) = message.filter(|_| !damaged) {
+        } else if let Some(message) = message.filter(|_| !damaged && !is_probe) {
             self.table.message(ip, message, &mut line);
         }
         line

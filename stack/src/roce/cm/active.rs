@@ -9,7 +9,7 @@ use super::parameters::{
     LocalParameters, PeerParameters, ReadDepths, RemoteEnd, ReqParameters, ack_timeout,
 };
 use super::private_data::CONNECT_DATA;
-use super::state::{ReqSent, SidrSent, State};
+use super::state::{PathProbe, ReqSent, SidrSent, State};
 use super::timer::Retry;
 use super::transitions::Input;
 use super::{Cm, MAX_PEER_WAIT, ephemeral_port};
@@ -68,10 +68,10 @@ impl<S: Storage> Cm<S> {
         let data = self.private_data.store_ours(row, dial.offer.private_data);
         let retry = Retry::new(dial.cm_retries);
         let packet_lifetime = TimeoutCode::at_least(dial.packet_lifetime);
-        let may_lower_mtu = dial.mtu.is_none();
+        let path = if dial.mtu.is_none() { PathProbe::Due } else { PathProbe::Off };
         let state = match queue_pair {
             Some((qp, local, shared)) => {
-                ReqSent { qp, data, retry, local, shared, may_lower_mtu, packet_lifetime }.into()
+                ReqSent { qp, data, retry, local, shared, path, packet_lifetime }.into()
             }
             None => SidrSent { data, retry }.into(),
         };
@@ -150,7 +150,7 @@ impl<S: Storage> Cm<S> {
         // Under a new ID, so that a repeat of the rejection lowers it no further.
         let id = self.connections.wire_name(ix, random);
         let connection = self.connections.row_mut(ix)?;
-        let State::ReqSent(ReqSent { shared, may_lower_mtu: true, .. }) = connection.state else {
+        let State::ReqSent(ReqSent { shared, path: PathProbe::Done, .. }) = connection.state else {
             return None;
         };
         Mtu::from_code(shared.mtu.code().wrapping_sub(1)).inspect(|_| connection.local_id = id)

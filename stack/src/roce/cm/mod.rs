@@ -12,6 +12,7 @@ mod keepalive;
 mod lookup;
 mod parameters;
 mod passive;
+mod path;
 mod private_data;
 mod receive;
 mod send;
@@ -24,6 +25,7 @@ mod transitions;
 pub(super) use connection::Connection;
 pub(super) use directory::DirectoryRow;
 pub(super) use passive::Listener;
+pub(super) use path::{PROBE_QPN, Paths};
 pub(super) use private_data::{ACCEPT_DATA, CONNECT_DATA, Handshake, REJECT_DATA};
 
 use rand_core::Rng;
@@ -60,6 +62,7 @@ pub(super) struct Cm<S: Storage> {
     directory: Directory<S>,
     /// Answers to peers that have no connection here. They ask again if there is no room.
     stateless_replies: ShortQueue<StatelessReply, 4>,
+    pub(super) paths: Paths,
     guid: u64,
     #[cfg_attr(feature = "inspect", educe(Hash(ignore)))]
     psn: Psn,
@@ -86,6 +89,7 @@ impl<S: Storage> Cm<S> {
         (connections, directory): (S::Table<Slot<Connection>>, S::Table<DirectoryRow>),
         handshakes: S::Table<Slot<Handshake>>,
         listeners: S::Table<Slot<Listener>>,
+        paths: Paths,
     ) -> Self {
         Self {
             connections: Slab::new(Table::Connections, nic, connections),
@@ -93,6 +97,7 @@ impl<S: Storage> Cm<S> {
             listeners: Slab::new(Table::Listeners, nic, listeners),
             directory: Directory { rows: directory, secret: rng.next_u32() },
             stateless_replies: ShortQueue::new(),
+            paths,
             guid: rng.next_u64(),
             psn: Psn::new(0),
         }

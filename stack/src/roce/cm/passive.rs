@@ -194,7 +194,7 @@ impl<S: Storage> Cm<S> {
         let is_rc_or_uc = req.remote.transport() <= 1 && req.cm_retries.extended_transport() == 0;
         require(is_rc_or_uc, RejectReason::INVALID_TRANSPORT)?;
         let mtu = Mtu::from_code(req.mtu.code())
-            .filter(|&mtu| mtu <= config.mtu)
+            .filter(|&mtu| mtu <= self.paths.mtu_to(source, config))
             .ok_or(RejectReason::INVALID_MTU)?;
         self.challenge((source, request.remote.qpn), transports)?;
 

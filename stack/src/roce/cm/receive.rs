@@ -43,6 +43,11 @@ impl<S: Storage> Cm<S> {
             .map_err(|_| DropReason::WrongSource)?;
         let (transaction, message) = cm::parse(packet.payload)?;
         let origin = Origin { peer, transaction };
+        if self.take_path_probe(origin, message, transports) {
+            return Ok(());
+        } else if packet.header.destination != Qpn::MANAGEMENT {
+            return Err(DropReason::UnknownQp);
+        }
         let (ids, input) = match message {
             Message::Req(req) => return self.receive_req(origin, req, transports, rng.next_u32()),
             Message::Rep(rep) => return self.receive_rep(origin, rep, transports),
@@ -100,7 +105,7 @@ impl<S: Storage> Cm<S> {
     }
 
     /// Queues a stateless reply to a message that has no connection, with its two IDs swapped.
-    fn reply_statelessly(&mut self, origin: Origin, ids: Ids, message: ShortMessage) {
+    pub(super) fn reply_statelessly(&mut self, origin: Origin, ids: Ids, message: ShortMessage) {
         let ids = Ids { local: ids.remote, remote: ids.local };
         // With no room the peer hears nothing, and asks again.
         let _ = self.stateless_replies.push_back(StatelessReply { origin, ids, message });

@@ -9,7 +9,7 @@ use super::timer::{Retry, Timer};
 use crate::table::Ix;
 use crate::wire::cm::{RejectReason, Subject};
 use crate::wire::roce::TimeoutCode;
-use crate::{CloseReason, QKey, Qpn};
+use crate::{CloseReason, Mtu, QKey, Qpn};
 
 /// The active side waits for the REP.
 #[cfg_attr(feature = "inspect", derive(Hash))]
@@ -19,9 +19,23 @@ pub(super) struct ReqSent {
     pub(super) retry: Retry,
     pub(super) local: LocalParameters,
     pub(super) shared: ReqParameters,
-    /// The application left the MTU to the engine, which may ask again with a smaller one.
-    pub(super) may_lower_mtu: bool,
+    pub(super) path: PathProbe,
     pub(super) packet_lifetime: TimeoutCode,
+}
+
+/// How far a dial has got with its path: see `path.rs`.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum PathProbe {
+    /// The application chose the MTU, so it is neither probed nor lowered.
+    Off,
+    Due,
+    /// The probe of this MTU is next, or with none the one to QP 1.
+    Sending(Option<Mtu>),
+    Sent,
+    /// Another dial to the same peer is probing, and its answer will do for both.
+    Following,
+    /// The REQ may go. If the peer rejects its MTU, it goes again with a smaller one.
+    Done,
 }
 
 /// The active side has ended before any REP. Its queue pair never received, so it has no timewait.

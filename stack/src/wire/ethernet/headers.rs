@@ -139,11 +139,19 @@ header! {
 
 impl Icmp {
     pub(crate) const ECHO_REPLY: u8 = 0;
+    pub(crate) const UNREACHABLE: u8 = 3;
     pub(crate) const ECHO: u8 = 8;
+    pub(crate) const UNREACHABLE_V6: u8 = 1;
+    pub(crate) const TOO_BIG_V6: u8 = 2;
     pub(crate) const ECHO_V6: u8 = 128;
     pub(crate) const ECHO_REPLY_V6: u8 = 129;
     pub(crate) const SOLICITATION: u8 = 135;
     pub(crate) const ADVERTISEMENT: u8 = 136;
+
+    // The codes of "unreachable".
+    pub(crate) const NO_PORT: u8 = 3;
+    pub(crate) const FRAGMENTATION_NEEDED: u8 = 4;
+    pub(crate) const NO_PORT_V6: u8 = 4;
 }
 
 header! {

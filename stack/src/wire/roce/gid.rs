@@ -72,6 +72,15 @@ impl Gid {
         )
     }
 
+    /// Whether the two agree on their first `bits`, of which an IPv4 address has the last 32.
+    pub(crate) fn shares_prefix(self, other: Self, mut bits: u8) -> bool {
+        self.0.into_iter().zip(other.0).all(|(one, other)| {
+            let host_bits = u32::MAX.checked_shr(bits.into()).unwrap_or(0);
+            bits = bits.saturating_sub(32);
+            u32::from_be(one ^ other) <= host_bits
+        })
+    }
+
     #[inline]
     pub(crate) fn ip(self) -> IpAddr {
         self.ipv4().map_or_else(|| self.octets().into(), IpAddr::from)

@@ -134,6 +134,13 @@ impl Requester {
         (self.unacked, self.frontier)
     }
 
+    /// Whether `psn` is outstanding, or is that of a probe that is.
+    pub(in crate::roce) fn awaits(&self, psn: Psn) -> bool {
+        let is_probing = matches!(self.keepalive, Keepalive::Silent(2..));
+        let first = self.unacked.minus(is_probing.into());
+        psn.since(first) < self.frontier.since(first)
+    }
+
     pub(in crate::roce) fn recovery(&self) -> Recovery {
         Recovery::from_codes(self.timeout.code, self.timeout.retries, self.rnr_retries.code())
     }

@@ -120,6 +120,11 @@ impl Responder {
         executed.map_err(|refusal| self.refuse(packet, refusal, cx))
     }
 
+    /// Whether a response that is still remembered last started at `psn`. None has a larger packet.
+    pub(in crate::roce) fn has_answered(&mut self, psn: Psn, replies: &mut [Reply]) -> bool {
+        self.ring.recall(psn, replies).is_some_and(|reply| reply.start == psn)
+    }
+
     /// Owes a sequence NAK for the request at `psn`, if that is the one that is expected.
     pub(in crate::roce) fn note_loss(&mut self, psn: Psn) {
         if psn == self.expected && !matches!(self.pending, PendingAck::FatalNak(..)) {
