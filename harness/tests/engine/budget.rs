@@ -47,30 +47,41 @@ fn hundreds_of_queue_pairs_fit_one_receive_buffer_and_share_it_evenly() {
 }
 
 #[test]
-fn a_crowd_of_dead_peers_delays_a_live_one_briefly_and_all_are_reported() {
+fn a_dead_peer_s_crowd_delays_no_other_peer_and_is_all_reported() {
     let mut fleet = crowd([2000, 1]);
     fleet.net.restart(SERVERS[0]);
     let start = fleet.net.now();
     (0..=2000).for_each(|flow| fleet.post(flow, Verb::Write, MESSAGE));
     assert_eq!(fleet.next_done(), 2000);
-    let waited = fleet.net.now().since(start);
-    assert!(waited < Duration::from_secs(4), "{waited:?}");
-
-    // Once they have all timed out it has the link to itself, but for their resends.
-    fleet.net.run_for(Duration::from_millis(400));
-    fleet.post(2000, Verb::Write, REGION);
-    let before = fleet.net.now();
-    assert_eq!((fleet.next_done(), fleet.flows[2000].done), (2000, 2));
-    assert!(fleet.net.now().since(before) < Duration::from_millis(1));
-
+    assert!(fleet.net.now().since(start) < Duration::from_millis(1));
     fleet.finish();
     assert!(fleet.net.now().since(start) < Duration::from_secs(30));
     assert!(fleet.flows[..2000].iter().all(|flow| flow.failure == Some(Failure::RetryExceeded)));
 }
 
 #[test]
+fn more_dead_peers_than_there_are_lanes_delay_a_live_one_briefly() {
+    let mut fleet = Fleet::new(1, 101, |config, _| config.window_packets = 32);
+    (1..=101).for_each(|server| fleet.connect(HostId(server), Access::ALL));
+    (1..=100).for_each(|server| fleet.net.partition(CLIENT, HostId(server)));
+    let start = fleet.net.now();
+    (0..=100).for_each(|flow| fleet.post(flow, Verb::Write, MESSAGE));
+    assert_eq!(fleet.next_done(), 100);
+    let waited = fleet.net.now().since(start);
+    assert!(waited < Duration::from_secs(2), "{waited:?}");
+}
+
+#[test]
+fn two_peers_get_equal_shares_however_many_connections_each_has() {
+    let mut fleet = crowd([100, 10]);
+    keep_busy(&mut fleet, Verb::Write, MESSAGE, 1000);
+    let first: usize = fleet.flows[..100].iter().map(|flow| flow.done).sum();
+    assert!((400..=600).contains(&first), "{first} of 1,000");
+}
+
+#[test]
 fn peers_on_a_long_path_leave_room_for_one_nearby() {
-    for far in [1, 3] {
+    for far in [1, 3, 30] {
         let mut fleet = crowd([far, 1]);
         fleet.net.tap(|_, frame| {
             let is_far = frame.envelope.destination == address(2, false);
@@ -88,8 +99,13 @@ fn peers_on_a_long_path_leave_room_for_one_nearby() {
 
 #[test]
 fn queue_pairs_that_are_closed_give_back_their_shares_and_their_places() {
-    let mut fleet = crowd([50, 1]);
-    fleet.net.partition(CLIENT, SERVERS[0]);
+    let mut fleet = crowd([51, 0]);
+    let last = fleet.net[CLIENT].terms(&fleet.flows[50].ends[0]).unwrap().peer_qpn;
+    fleet.net.tap(move |_, frame| {
+        let is_to_others = frame.envelope.source == address(1, false)
+            && frame.packet().map(|packet| packet.header.destination) != last;
+        if is_to_others { Verdict::Drop } else { Verdict::Pass }
+    });
     (0..=50).for_each(|flow| fleet.post(flow, Verb::Write, MESSAGE));
     fleet.net.run_for(Duration::from_millis(1));
     let live = fleet.flows.pop().unwrap();

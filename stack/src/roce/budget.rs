@@ -3,14 +3,18 @@
 //! A queue pair takes a few packets' worth at a time, and gives them back when they are acknowledged
 //! or time out. When the budget is spent, those that hold none of it wait in line, and the others
 //! get no more until they have given all theirs back and joined the line.
+//!
+//! A far or dead peer is slow to give anything back. So each peer has a lane with a line of its own,
+//! and a lane that holds nothing is always served. When there are more peers than lanes, they share.
 
 use super::task::Task;
 use crate::storage::{Row, Storage};
 use crate::table::{Ix, Schedule};
 
-/// One queue pair's whole window, whatever its path MTU.
-const WINDOW: u32 = 1 << 24;
+/// One queue pair's whole window, whatever its path MTU. Half of it for every queue pair fits a `u32`.
+const WINDOW: u32 = 1 << 17;
 const TOTAL: u32 = WINDOW + WINDOW / 4;
+const LANES: usize = 4;
 
 /// What a packet takes, for a queue pair whose window is `packets`.
 #[inline]
@@ -18,15 +22,31 @@ pub(super) fn cost_of_packet(packets: u16) -> u32 {
     WINDOW.checked_div(packets.into()).unwrap_or(0)
 }
 
-/// The queue pair behind this one in the line, or this one if it is the last.
+/// A queue pair's place. One in a line is never withdrawn, so it can outlive its queue pair.
 #[derive(Clone, Copy, Hash)]
-pub(super) struct Waiter(Option<Ix>);
+pub(super) struct Place {
+    /// The queue pair behind it in its lane's line, or itself if it is the last.
+    next: Option<Ix>,
+    lane: u8,
+}
 
-impl Row for Waiter {
-    const EMPTY: Self = Self(None);
+impl Row for Place {
+    const EMPTY: Self = Self { next: None, lane: 0 };
+}
+
+#[derive(Clone, Copy, Default, Hash)]
+struct Lane {
+    used: u32,
+    /// A hash of its peer's address.
+    peer: u16,
+    first: Option<Ix>,
+    last: Option<Ix>,
+    /// So many of those in line may each send one request beyond the budget.
+    passes: u16,
 }
 
 /// What a queue pair that asks may send.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Allowance {
     All,
     /// One request packet, beyond the budget.
@@ -37,110 +57,148 @@ pub(super) enum Allowance {
 #[cfg_attr(feature = "inspect", derive(educe::Educe), educe(Hash))]
 pub(super) struct Budget<S: Storage> {
     used: u32,
-    /// A place is never withdrawn, so it can outlive its queue pair.
-    line: S::Table<Waiter>,
-    first: Option<Ix>,
-    last: Option<Ix>,
-    /// The first in line has asked in vain in this turn, and keeps its place.
-    was_refused: bool,
-    /// So many of those in line may each send one packet beyond the budget.
-    passes: u16,
+    lanes: [Lane; LANES],
+    /// The lanes in which somebody waits.
+    lines: u8,
+    places: S::Table<Place>,
+    /// What the queue pair whose turn it is has been told, if there are lines.
+    answer: Option<Allowance>,
 }
 
 impl<S: Storage> Budget<S> {
-    pub(super) fn new(line: S::Table<Waiter>) -> Self {
-        Self { used: 0, line, first: None, last: None, was_refused: false, passes: 0 }
+    pub(super) fn new(places: S::Table<Place>) -> Self {
+        Self { used: 0, lanes: [Lane::default(); LANES], lines: 0, places, answer: None }
     }
 
     #[inline]
     pub(super) const fn is_contended(&self) -> bool {
-        self.first.is_some()
+        self.lines != 0
     }
 
     #[cfg(feature = "inspect")]
     pub(super) const fn is_unused(&self) -> bool {
-        self.used == 0 && self.first.is_none()
+        self.used == 0 && !self.is_contended()
     }
 
-    /// Answers queue pair `ix`, which has `held` and wants `more`. If it gets nothing, either the
-    /// budget or its own acknowledgement wakes it.
     #[inline]
-    pub(super) fn ask(&mut self, ix: Ix, held: u32, more: u32) -> Allowance {
+    fn lane_of(&mut self, ix: Ix) -> Option<&mut Lane> {
+        self.lanes.get_mut(usize::from(ix.of(&self.places)?.lane))
+    }
+
+    /// Moves a queue pair that holds nothing to its peer's lane, or a free one, unless it is in a line.
+    #[cold]
+    fn change_lane(&mut self, ix: Ix, peer: u16) {
+        let Some(place @ Place { next: None, .. }) = ix.of_mut(&mut self.places) else { return };
+        let lanes = &mut self.lanes;
+        let own = lanes.iter().position(|lane| lane.peer == peer);
+        let found = own.or_else(|| lanes.iter().position(|it| it.used == 0 && it.first.is_none()));
+        if let Some(lane) = found.and_then(|found| lanes.get_mut(found)) {
+            lane.peer = peer;
+        }
+        place.lane = u8::try_from(found.unwrap_or(usize::from(peer) % LANES)).unwrap_or(0);
+    }
+
+    /// Answers queue pair `ix`, which has `held` and wants `more` for `peer`. If it gets nothing, either
+    /// the budget or its own acknowledgement wakes it.
+    #[inline]
+    pub(super) fn ask(&mut self, ix: Ix, peer: u16, held: u32, more: u32) -> Allowance {
+        if held == 0 && self.lane_of(ix).is_some_and(|lane| lane.peer != peer) {
+            self.change_lane(ix, peer);
+        }
         let left = TOTAL.checked_sub(self.used.saturating_add(more));
-        let is_its_turn = self.first.is_none_or(|first| first == ix);
-        // As in a switch with dynamic thresholds, nobody holds more than four times what it leaves
-        // free. So one on a long path, or with a dead peer, always leaves room for the next.
-        if left
-            .is_some_and(|left| is_its_turn && (held == 0 || held.saturating_add(more) / 4 <= left))
-        {
+        let lane_share = TOTAL.checked_div(self.lines.into()).unwrap_or(TOTAL);
+        let Some(&mut Lane { used, first, .. }) = self.lane_of(ix) else {
+            return Allowance::Nothing;
+        };
+        // As in a switch with dynamic thresholds, no queue pair holds more than four times what it
+        // leaves free. So one that is stuck always leaves room for the next.
+        let fits = left.is_some_and(|left| held == 0 || held.saturating_add(more) / 4 <= left)
+            && used.saturating_add(more) <= lane_share;
+        let answer = if first.is_none_or(|first| first == ix) && (fits || used == 0) {
             Allowance::All
         } else if held == 0 {
-            self.wait(ix)
+            self.wait(ix).unwrap_or(Allowance::Nothing)
         } else {
             Allowance::Nothing
-        }
-    }
-
-    fn wait(&mut self, ix: Ix) -> Allowance {
-        if let Some(place @ Waiter(None)) = ix.of_mut(&mut self.line) {
-            *place = Waiter(Some(ix));
-            match self.last.replace(ix).and_then(|last| last.of_mut(&mut self.line)) {
-                Some(last) => *last = Waiter(Some(ix)),
-                None => self.first = Some(ix),
-            }
-        }
-        if self.first == Some(ix) {
-            if let Some(passes) = self.passes.checked_sub(1) {
-                self.passes = passes;
-                return Allowance::One;
-            }
-            self.was_refused = true;
-        }
-        Allowance::Nothing
-    }
-
-    /// Notes that a queue pair which held `before` now holds `after`.
-    pub(super) fn charge(&mut self, before: u32, after: u32, schedule: &mut Schedule<S>) {
-        self.used = self.used.wrapping_add(after).wrapping_sub(before);
-        if after < before {
-            self.wake_first(schedule);
-        }
-    }
-
-    /// Notes that a queue pair has held its share for a whole timeout. Those in line may have dead
-    /// peers too, and would each do the same in turn. So each timeout lets two more of them find
-    /// out with one packet, and a line of thousands clears in a dozen timeouts.
-    pub(super) const fn note_timeout(&mut self) {
+        };
         if self.is_contended() {
-            self.passes = self.passes.saturating_add(2);
+            self.answer = Some(answer);
         }
+        answer
     }
 
-    /// Follows each turn of queue pair `ix`. The first in line has now been served, or wants nothing.
-    #[inline]
-    pub(super) fn end_turn(&mut self, ix: Ix, schedule: &mut Schedule<S>) {
-        if self.first == Some(ix) && !core::mem::take(&mut self.was_refused) {
-            self.pop();
-            self.wake_first(schedule);
-        }
-    }
-
-    fn pop(&mut self) {
-        let next = self.first.and_then(|first| first.of_mut(&mut self.line)?.0.take());
-        self.first = next.filter(|_| self.first != self.last);
-        if self.first.is_none() {
-            self.last = None;
-            self.passes = 0;
-        }
-    }
-
-    /// One that waits for a neighbour loses its place, so as to hold up nobody.
-    fn wake_first(&mut self, schedule: &mut Schedule<S>) {
-        while let Some(first) = self.first.map(Task::Qp) {
-            if !first.is_parked(schedule) {
-                return first.wake(schedule);
+    /// Puts `ix` in its lane's line, unless it is there, and gives it a pass if it is first and there is one.
+    fn wait(&mut self, ix: Ix) -> Option<Allowance> {
+        let place = ix.of_mut(&mut self.places)?;
+        let lane = self.lanes.get_mut(usize::from(place.lane))?;
+        if place.next.is_none() {
+            place.next = Some(ix);
+            if let Some(last) = lane.last.replace(ix).and_then(|last| last.of_mut(&mut self.places))
+            {
+                last.next = Some(ix);
+            } else {
+                lane.first = Some(ix);
+                self.lines = self.lines.wrapping_add(1);
             }
-            self.pop();
+        }
+        lane.passes = lane.passes.checked_sub(1).filter(|_| lane.first == Some(ix))?;
+        Some(Allowance::One)
+    }
+
+    /// Notes that queue pair `ix`, which held `before`, now holds `after`.
+    pub(super) fn charge(&mut self, ix: Ix, [before, after]: [u32; 2], schedule: &mut Schedule<S>) {
+        let change = after.wrapping_sub(before);
+        self.used = self.used.wrapping_add(change);
+        let Some(lane) = self.lane_of(ix) else { return };
+        lane.used = lane.used.wrapping_add(change);
+        if after < before && lane.first.is_some() {
+            self.wake_first(ix, schedule);
+        }
+    }
+
+    /// Notes that queue pair `ix` has held its share for a whole timeout. Those in line may have a dead
+    /// peer too, and would each do the same in turn. So each timeout lets two more of them find out
+    /// with one packet, and a line of thousands clears in a dozen timeouts.
+    pub(super) fn note_timeout(&mut self, ix: Ix) {
+        if let Some(lane) = self.lane_of(ix).filter(|lane| lane.first.is_some()) {
+            lane.passes = lane.passes.saturating_add(2);
+        }
+    }
+
+    /// Follows each turn of queue pair `ix`. If it is the first of a line, it leaves that once it has
+    /// been served, or has not asked and is not `coming_back` to.
+    #[inline]
+    pub(super) fn end_turn(&mut self, ix: Ix, coming_back: bool, schedule: &mut Schedule<S>) {
+        if !self.is_contended() {
+            return;
+        }
+        let stays = self.answer.take().map_or(coming_back, |answer| answer == Allowance::Nothing);
+        if !stays && self.lane_of(ix).is_some_and(|lane| lane.first == Some(ix)) {
+            self.pop(ix);
+            self.wake_first(ix, schedule);
+        }
+    }
+
+    /// Takes `first` out of the line that it is the first of.
+    fn pop(&mut self, first: Ix) {
+        let next = first.of_mut(&mut self.places).and_then(|place| place.next.take());
+        let Some(lane) = self.lane_of(first) else { return };
+        lane.first = next.filter(|&next| next != first);
+        if lane.first.is_none() {
+            lane.last = None;
+            lane.passes = 0;
+            self.lines = self.lines.wrapping_sub(1);
+        }
+    }
+
+    /// Wakes the first in the lane of `ix`. One that waits for a neighbour loses its place instead, so
+    /// as to hold up nobody.
+    fn wake_first(&mut self, ix: Ix, schedule: &mut Schedule<S>) {
+        while let Some(first) = self.lane_of(ix).and_then(|lane| lane.first) {
+            if !Task::Qp(first).is_parked(schedule) {
+                return Task::Qp(first).wake(schedule);
+            }
+            self.pop(first);
         }
     }
 }

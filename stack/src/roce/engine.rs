@@ -42,7 +42,7 @@ impl<S: Storage, R: Rng> Engine<S, R> {
             counters: Counters::default(),
             device,
             schedule: Schedule::new(tables.schedule),
-            budget: Budget::new(tables.waiters),
+            budget: Budget::new(tables.places),
             replies: tables.replies,
             congestion: Default::default(),
             tid: Default::default(),

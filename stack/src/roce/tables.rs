@@ -1,6 +1,6 @@
 //! The memory that an engine works in.
 
-use super::budget::Waiter;
+use super::budget::Place;
 use super::cm::{Connection, DirectoryRow, Handshake, Listener};
 use super::config::MAX_DEPTH;
 use super::qp::Qp;
@@ -19,7 +19,7 @@ pub struct Tables<S: Storage> {
     pub(super) device: device::Tables<S, Qp>,
     pub(super) replies: S::Table<Reply>,
     pub(super) schedule: S::Table<ScheduleRow>,
-    pub(super) waiters: S::Table<Waiter>,
+    pub(super) places: S::Table<Place>,
     pub(super) connections: S::Table<Slot<Connection>>,
     pub(super) directory: S::Table<DirectoryRow>,
     pub(super) handshakes: S::Table<Slot<Handshake>>,
@@ -38,7 +38,7 @@ impl<S: Allocate> Tables<S> {
             device: device::Tables::allocate(capacity)?,
             replies: allocate::<S, _>(queue_pairs.saturating_mul(responder_resources)),
             schedule: allocate::<S, _>(queue_pairs.saturating_mul(2)),
-            waiters: allocate::<S, _>(queue_pairs),
+            places: allocate::<S, _>(queue_pairs),
             connections: allocate::<S, _>(queue_pairs),
             directory: allocate::<S, _>(queue_pairs),
             handshakes: allocate::<S, _>(handshakes),
@@ -62,7 +62,7 @@ pub struct FixedTables<
     device: device::Fixed<M, Qp, QUEUE_PAIRS, REQUESTS, REGIONS, QUEUES>,
     replies: [[Reply; RESPONDER_RESOURCES]; QUEUE_PAIRS],
     schedule: [[ScheduleRow; 2]; QUEUE_PAIRS],
-    waiters: [Waiter; QUEUE_PAIRS],
+    places: [Place; QUEUE_PAIRS],
     connections: [Slot<Connection>; QUEUE_PAIRS],
     directory: [DirectoryRow; QUEUE_PAIRS],
     handshakes: [Slot<Handshake>; HANDSHAKES],
@@ -97,7 +97,7 @@ impl<
             device: device::Fixed::new(),
             replies: [const { rows() }; QUEUE_PAIRS],
             schedule: [const { rows() }; QUEUE_PAIRS],
-            waiters: rows(),
+            places: rows(),
             connections: rows(),
             directory: rows(),
             handshakes: rows(),
@@ -111,7 +111,7 @@ impl<
             device: self.device.lend(),
             replies: lend(self.replies.as_flattened_mut()),
             schedule: lend(self.schedule.as_flattened_mut()),
-            waiters: lend(&mut self.waiters),
+            places: lend(&mut self.places),
             connections: lend(&mut self.connections),
             directory: lend(&mut self.directory),
             handshakes: lend(&mut self.handshakes),

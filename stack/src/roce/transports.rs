@@ -51,7 +51,7 @@ pub(super) struct Transports<S: Storage> {
 fn settle<S: Storage>(OpenQp { qp, cx, schedule }: &mut OpenQp<'_, S>) {
     let Some(Rc { requester, .. }) = qp.rc_mut() else { return };
     let has_failed = cx.queues.state.has_failed();
-    requester.settle(has_failed, cx.budget, schedule);
+    requester.settle(cx.queues.ix(), has_failed, cx.budget, schedule);
     if !has_failed {
         Task::Qp(cx.queues.ix()).arm(requester.take_new_deadline(), schedule);
     }
@@ -197,7 +197,7 @@ impl<S: Storage> Transports<S> {
     /// Frees what queue pair `ix` shares with others, now that it has been failed or is to be discarded.
     pub(super) fn release_extensions(&mut self, ix: Ix) {
         if let Some(rc) = self.device.qp(ix).and_then(|(_, qp)| qp.rc_mut()) {
-            rc.requester.settle(true, &mut self.budget, &mut self.schedule);
+            rc.requester.settle(ix, true, &mut self.budget, &mut self.schedule);
         }
         self.tid.release(ix, &mut self.device, &mut self.schedule);
     }
@@ -232,7 +232,7 @@ impl<S: Storage> Transports<S> {
         // A turn is never withdrawn, so it can outlive its queue pair.
         let Some((mut open, congestion, tid)) = self.open(ix, now) else {
             self.schedule.rest();
-            self.budget.end_turn(ix, &mut self.schedule);
+            self.budget.end_turn(ix, false, &mut self.schedule);
             return None;
         };
         let sent = congestion.transmit(&mut open, tx, |open, tx| {
@@ -241,13 +241,14 @@ impl<S: Storage> Transports<S> {
             })
         });
         let OpenQp { qp, cx, schedule } = &mut open;
-        match sent.as_ref().filter(|_| qp.has_work(&cx.queues) || tid.has_work(qp)) {
+        let coming_back = sent.is_some() && (qp.has_work(&cx.queues) || tid.has_work(qp));
+        match sent.as_ref().filter(|_| coming_back) {
             Some(sent) if sent.ends_turn => schedule.rotate(),
             Some(_) => {}
             None => schedule.rest(),
         }
         settle(&mut open);
-        open.cx.budget.end_turn(ix, open.schedule);
+        open.cx.budget.end_turn(ix, coming_back, open.schedule);
         tid.after_turn(open.schedule);
         sent.map(|sent| sent.route)
     }

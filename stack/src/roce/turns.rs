@@ -85,7 +85,7 @@ impl<S: Storage, R: Rng> Engine<S, R> {
         let task = schedule.current().and_then(Task::from_row);
         schedule.park();
         if let Some(Task::Qp(ix)) = task {
-            budget.end_turn(ix, schedule);
+            budget.end_turn(ix, false, schedule);
         }
     }
 

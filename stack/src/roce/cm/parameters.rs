@@ -102,5 +102,5 @@ pub(super) fn ack_timeout(packet_lifetime: TimeoutCode, ack_delay: TimeoutCode) 
 /// Whether a REQ's ACK timeout and retries are only what its sender's stack asks by default: ours, or
 /// Linux's 0.54 s or 2.1 s (by `CMA_IBOE_PACKET_LIFETIME`, once 18 and now 16) with most programs'.
 pub(super) const fn is_default_recovery(ack_timeout: u8, retries: u8) -> bool {
-    matches!((ack_timeout, retries), (17 | 18, 6) | (17 | 19, 7))
+    matches!((ack_timeout, retries), (18, 6) | (17 | 19, 7))
 }

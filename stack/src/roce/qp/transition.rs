@@ -101,7 +101,14 @@ impl Qp {
                 let depth = check_depth(Limit::InitiatorDepth, initiator_depth, MAX_DEPTH)?;
                 let (window, keeps_alive) =
                     (config.window_at(self.mtu), config.keepalive.is_some());
-                rc.requester = Requester::new(send_psn, depth, &recovery, window, keeps_alive);
+                rc.requester = Requester::new(
+                    send_psn,
+                    depth,
+                    &recovery,
+                    window,
+                    keeps_alive,
+                    self.route.peer,
+                );
             }
             #[cfg(feature = "unreliable")]
             (

@@ -3,6 +3,8 @@
 pub(super) mod requester;
 pub(super) mod responder;
 
+use core::net::Ipv4Addr;
+
 use requester::Requester;
 use responder::Responder;
 
@@ -24,7 +26,14 @@ impl Rc {
     /// Its placeholders go unused until the transitions replace them.
     pub(super) fn new() -> Self {
         Self {
-            requester: Requester::new(Psn::new(0), 0, &Recovery::DEFAULT, 0, false),
+            requester: Requester::new(
+                Psn::new(0),
+                0,
+                &Recovery::DEFAULT,
+                0,
+                false,
+                Ipv4Addr::UNSPECIFIED.into(),
+            ),
             responder: Responder::new(Psn::new(0), 0, RnrCode::new(0)),
             requester_is_next: true,
         }

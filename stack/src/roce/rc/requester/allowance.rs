@@ -4,7 +4,7 @@ use super::Requester;
 use crate::roce::budget::{Allowance, Budget, cost_of_packet};
 use crate::roce::context::{Context, Pace};
 use crate::storage::Storage;
-use crate::table::Schedule;
+use crate::table::{Ix, Schedule};
 
 impl Requester {
     #[inline]
@@ -36,7 +36,8 @@ impl Requester {
             return Some(psns);
         }
         let cost = cost_of_packet(self.most_in_flight);
-        match cx.budget.ask(cx.queues.ix(), in_flight.wrapping_mul(cost), psns.wrapping_mul(cost)) {
+        let [held, more] = [in_flight, psns].map(|psns| psns.wrapping_mul(cost));
+        match cx.budget.ask(cx.queues.ix(), self.peer, held, more) {
             Allowance::All => Some(psns),
             Allowance::One => Some(fewest),
             Allowance::Nothing => None,
@@ -53,7 +54,7 @@ impl Requester {
             let window = self.writes.size;
             let burst = match cx.pace {
                 Pace::Free if cx.budget.is_contended() => {
-                    window.min(self.most_in_flight.div_ceil(4))
+                    window.min((self.most_in_flight / 4).max(1))
                 }
                 Pace::Free => window.div_ceil(8),
                 #[cfg(feature = "congestion")]
@@ -105,6 +106,7 @@ impl Requester {
     #[inline]
     pub(in crate::roce) fn settle<S: Storage>(
         &mut self,
+        ix: Ix,
         has_ended: bool,
         budget: &mut Budget<S>,
         schedule: &mut Schedule<S>,
@@ -113,9 +115,9 @@ impl Requester {
         let held = if self.is_budgeted() && !has_ended { psns } else { 0 };
         if held != self.held {
             let cost = cost_of_packet(self.most_in_flight);
-            let [before, after] = [self.held, held].map(|psns| u32::from(psns).wrapping_mul(cost));
+            let costs = [self.held, held].map(|psns| u32::from(psns).wrapping_mul(cost));
             self.held = held;
-            budget.charge(before, after, schedule);
+            budget.charge(ix, costs, schedule);
         }
     }
 }

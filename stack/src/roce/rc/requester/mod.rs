@@ -29,6 +29,7 @@ use crate::device::Queues;
 use crate::log::debug;
 use crate::roce::context::Context;
 use crate::storage::Storage;
+use crate::wire::roce::Gid;
 use crate::{Failure, Instant, Psn, Recovery, RnrRetries};
 
 /// What the deadline is for.
@@ -70,6 +71,8 @@ pub(in crate::roce) struct Requester {
     burst: u16,
     /// The packets that the budget has charged it for.
     held: u16,
+    /// A hash of the peer's address, by which the budget tells peers apart.
+    peer: u16,
     /// Between `unacked` and `next`: the READs and atomics, and the requests that take a receive.
     rd_atomics: u8,
     receives_used: u16,
@@ -96,7 +99,10 @@ impl Requester {
         recovery: &Recovery,
         most_in_flight: u16,
         keeps_alive: bool,
+        peer: Gid,
     ) -> Self {
+        let folded = peer.words().into_iter().fold(0, |all, word| all ^ u32::from_be(word));
+        let [high, second, third, low] = folded.to_be_bytes();
         let window = Window::new(most_in_flight);
         Self {
             oldest: psn,
@@ -116,6 +122,7 @@ impl Requester {
             read_part_log2: window.read_parts(depth).0,
             burst: 0,
             held: 0,
+            peer: u16::from_be_bytes([high ^ third, second ^ low]),
             rd_atomics: 0,
             receives_used: 0,
             credits: None,
@@ -186,7 +193,7 @@ impl Requester {
                 debug!("queue pair {:?}: ACK timeout", cx.queues.ix().position());
                 bump(&mut cx.counters.timeouts);
                 if !core::mem::replace(&mut self.has_timed_out, true) {
-                    cx.budget.note_timeout();
+                    cx.budget.note_timeout(cx.queues.ix());
                 }
                 self.is_recovering = false;
                 let may_retry = self.timeout.retry_after_wait();

@@ -51,7 +51,7 @@ const fn tick(now: Instant) -> u16 {
 /// together do not resend together. `seed` tells them apart.
 pub(super) fn with_jitter(now: Instant, units: u32, seed: u32) -> Instant {
     let random = (seed ^ u32::from(tick(now))).wrapping_mul(0x9E37_79B9) >> 24;
-    after(now, units.saturating_add((units >> 11).wrapping_mul(random)))
+    after(now, units.saturating_add(units.saturating_mul(random) >> 11))
 }
 
 fn after(now: Instant, units: u32) -> Instant {
