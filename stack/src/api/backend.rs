@@ -169,9 +169,7 @@ pub trait Backend {
     #[doc(hidden)]
     fn close(&mut self, qp: Handle) -> Result<CloseReason, Error>;
     #[doc(hidden)]
-    fn disconnect_status(&self, _qp: Handle) -> Result<Disconnect, Error> {
-        Ok(Disconnect::Unknown)
-    }
+    fn disconnect_status(&self, qp: Handle) -> Result<Disconnect, Error>;
     #[doc(hidden)]
     fn release(&mut self, qp: Handle) -> Result<(), Error>;
 }

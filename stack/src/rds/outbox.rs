@@ -186,12 +186,12 @@ impl Queue {
         counts: &dyn Fn(&Entry<S::Buf>) -> bool,
     ) -> usize {
         let row = |ix: Option<Ix>| outbox.entries.row(ix?);
-        let count = |fifo: &Fifo| {
-            successors(row(fifo.first), |entry| row(entry.next)).filter(|it| counts(it)).count()
+        let counted = |fifo: &Fifo| {
+            successors(row(fifo.first), |entry| row(entry.next)).map(|it| usize::from(counts(it)))
         };
         [&self.unacked, &self.held, &self.waiting]
             .into_iter()
-            .map(count)
+            .flat_map(counted)
             .fold(0, usize::wrapping_add)
     }
 
