@@ -119,6 +119,13 @@ impl Visit {
             Mode::Send => (Descriptor::default(), 2 * self.plan.depth(), self.plan.len()),
             _ => (Descriptor::part(&self.target, lane * self.plan.len(), self.plan.len()), 1, 1),
         };
+        if self.plan.mode == Mode::Write {
+            // Registering memory with a device faults its pages in, so that is no part of a run here.
+            let (slot, len) = (lane * self.plan.len(), self.plan.len());
+            for page in (slot..slot + len).step_by(4096) {
+                endpoint.nic().copy_in(&self.target, page, &[0])?;
+            }
+        }
         endpoint.post_receives(&qp, receives, receive_len, lane as u64)?;
         let conn = endpoint.accept(request, qp, Offer::DEFAULT.private_data(&memory.to_bytes()))?;
         self.lanes.push((conn, 0));
