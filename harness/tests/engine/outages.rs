@@ -79,6 +79,24 @@ fn either_end_of_an_idle_connection_finds_its_peer_dead_within_a_minute() {
 }
 
 #[test]
+fn work_that_is_posted_during_the_probes_does_not_start_the_wait_afresh() {
+    for posted in 0..20 {
+        let mut fleet = connected(posted, Access::ALL);
+        fleet.net.restart(SERVER);
+        fleet
+            .net
+            .run_until(|net| (net[CLIENT].backend().counters().probes > 0).then_some(()))
+            .unwrap();
+        fleet.net.run_for(seconds(posted));
+        fleet.post(0, Verb::Write, 8);
+        let time = seconds(posted) + fleet.finish();
+        assert_eq!(fleet.flows[0].failure, Some(Failure::RetryExceeded));
+        // The first probe can be 34 s late, which leaves this much of the minute.
+        assert!(seconds(20) < time && time < seconds(26), "{time:?} if posted at {posted} s");
+    }
+}
+
+#[test]
 fn probes_are_few_and_need_no_rights_or_receives() {
     let mut fleet = connected(1, Access::NONE);
     assert_eq!([CLIENT, SERVER].map(|host| fleet.next_event(host, seconds(1800))), [None; 2]);

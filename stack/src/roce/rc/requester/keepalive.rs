@@ -44,6 +44,14 @@ impl Requester {
         self.timer == Timer::Probe
     }
 
+    /// The probes that have been waited for in vain since the peer was last heard.
+    pub(in crate::roce) const fn unanswered_probes(&self) -> u8 {
+        match self.keepalive {
+            Keepalive::Silent(count) => count.saturating_sub(2),
+            _ => 0,
+        }
+    }
+
     /// Sets the timer for the next look at the peer, a `period` from now.
     pub(super) fn start_idle_timer<S: Storage>(&mut self, period: Duration, cx: &Context<'_, S>) {
         let units = u32::try_from(crate::time::nanos(period) >> 12).unwrap_or(u32::MAX);

@@ -196,6 +196,7 @@ impl Requester {
                     cx.budget.note_timeout(cx.queues.ix());
                 }
                 self.is_recovering = false;
+                self.timeout.count_as_spent(self.unanswered_probes());
                 let may_retry = self.timeout.retry_after_wait();
                 self.retry(may_retry, &mut cx.queues);
             }

@@ -174,6 +174,13 @@ impl Timeout {
         self.spend(LONGEST_WAITS - 1)
     }
 
+    /// Notes that the peer had been silent for so many of the longest waits before this request.
+    pub(in crate::roce) fn count_as_spent(&mut self, waits: u8) {
+        if self.adapts {
+            self.spent = self.spent.max(waits);
+        }
+    }
+
     fn spend(&mut self, retries: u8) -> bool {
         self.spent = self.spent.saturating_add(1);
         self.spent <= retries
