@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
+use keyway::ethernet::{self, Interface, Mac};
 use keyway::{Access, Event, Failure};
 use keyway_harness::sim::{HostId, Verdict};
 
@@ -61,6 +62,24 @@ fn work_for_a_dead_peer_fails_after_20_to_30_seconds() {
         let time = fleet.finish();
         assert_eq!(fleet.flows[0].failure, Some(Failure::RetryExceeded));
         assert!(seconds(20) < time && time < seconds(30), "{time:?}");
+    }
+}
+
+#[test]
+fn so_it_does_on_ethernet_where_each_resend_waits_for_the_neighbour() {
+    for start in (0..70).step_by(5) {
+        let mut fleet = Fleet::pair(start);
+        for host in [CLIENT, SERVER] {
+            let config = ethernet::Config::new(Mac([2, 0, 0, 0, 0, host.0 as u8]));
+            fleet.net.host(host).interface = Some(Interface::new(config));
+        }
+        fleet.connect(SERVER, Access::ALL);
+        fleet.net.run_for(seconds(start));
+        fleet.net.outage(SERVER, seconds(600));
+        fleet.post(0, Verb::Write, 8);
+        let time = fleet.finish();
+        assert_eq!(fleet.flows[0].failure, Some(Failure::RetryExceeded));
+        assert!(seconds(20) < time && time < seconds(30), "{time:?} from {start} s");
     }
 }
 

@@ -199,6 +199,10 @@ impl Requester {
                 self.timeout.count_as_spent(self.unanswered_probes());
                 let may_retry = self.timeout.retry_after_wait();
                 self.retry(may_retry, &mut cx.queues);
+                // The resend may have to wait for a neighbour that is dead too. That is silence as well.
+                if self.timeout.is_counting_silence() {
+                    self.start_ack_timer(cx);
+                }
             }
         }
     }

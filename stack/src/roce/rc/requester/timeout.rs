@@ -174,6 +174,11 @@ impl Timeout {
         self.spend(LONGEST_WAITS - 1)
     }
 
+    /// Whether it adapts, and the peer has been silent through one of the longest waits.
+    pub(in crate::roce) const fn is_counting_silence(&self) -> bool {
+        self.adapts && self.spent != 0
+    }
+
     /// Notes that the peer had been silent for so many of the longest waits before this request.
     pub(in crate::roce) fn count_as_spent(&mut self, waits: u8) {
         if self.adapts {
