@@ -4,6 +4,7 @@ use std::iter;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use keyway::ethernet::{self, Interface, Mac};
 use keyway::roce::{Capacity, Config};
 use keyway::state::Up;
 use keyway::{Access, CloseReason, Conn, Cq, Dial, Event, Mtu, Offer, QpConfig, Step, Uc};
@@ -65,6 +66,20 @@ fn a_crowd_of_idle_connections_outlasts_outages_and_each_finds_a_dead_peer_withi
         }
         pair.net.partition(pair.hosts[0], pair.hosts[1]);
         assert_eq!(pair.endings_after(MINUTE, side), [CloseReason::Unreachable; 300]);
+    }
+}
+
+#[test]
+fn asking_for_the_dead_peer_s_mac_does_not_put_that_off() {
+    for side in [0, 1] {
+        let mut pair = Pair::new(20, true);
+        for host in pair.hosts {
+            let config = ethernet::Config::new(Mac([2, 0, 0, 0, 0, host.0 as u8]));
+            pair.net.host(host).interface = Some(Interface::new(config));
+        }
+        assert_eq!(pair.endings_after(MINUTE, side), []);
+        pair.net.outage(pair.hosts[1], 2 * MINUTE);
+        assert_eq!(pair.endings_after(MINUTE, side), [CloseReason::Unreachable; 20]);
     }
 }
 

@@ -18,6 +18,9 @@ const FIRST_WAIT: u64 = 100 * MILLISECOND;
 const SOLICITATIONS: u8 = 4;
 /// Datagrams wait through no more than these, as those for other peers are behind them.
 const SOLICITATIONS_FOR_DATAGRAMS: u8 = 2;
+/// Others wait through only these for a neighbour that left a whole round unanswered. A sender's
+/// timers stand still while it waits, and they are what finds its peer dead.
+const SOLICITATIONS_FOR_THE_SILENT: u8 = 1;
 /// The pause between one round of unanswered solicitations and the next.
 const REST: u64 = 1_000 * MILLISECOND;
 
@@ -140,12 +143,15 @@ impl Neighbours {
         row.forget_at = now.plus_nanos(IDLE);
         let starts_round = row.asked.is_none() && row.due <= now;
         row.asked = row.asked.or(starts_round.then_some(0));
-        let datagram_waits = |asked| {
-            row.reachability != Reachability::Silent && asked <= SOLICITATIONS_FOR_DATAGRAMS
+        let waits = |asked| match (row.reachability, is_datagram) {
+            (Reachability::Silent, true) => false,
+            (Reachability::Silent, false) => asked <= SOLICITATIONS_FOR_THE_SILENT,
+            (_, true) => asked <= SOLICITATIONS_FOR_DATAGRAMS,
+            (_, false) => true,
         };
         let resolution = match (row.mac, row.asked) {
             (Some(mac), _) => Resolution::At(mac),
-            (None, Some(asked)) if !is_datagram || datagram_waits(asked) => Resolution::Soon,
+            (None, Some(asked)) if waits(asked) => Resolution::Soon,
             (None, _) => Resolution::Never,
         };
         if starts_round {
