@@ -10,6 +10,7 @@ mod firmware;
 mod iwarp;
 mod lab_itself;
 mod lnet;
+mod outages;
 mod paths;
 mod pingpong;
 mod quirks;
