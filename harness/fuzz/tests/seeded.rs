@@ -101,6 +101,7 @@ fn roce() {
         hears Failed(*BadResponse
         hears Failed(*RetryExceeded
         Err(Duplicate)
+        Write {*rkey: U32(0), len: U32(0)*Err(Duplicate)
         Err(ResponseGap)
         Err(NoRoom)
         Err(UnacceptableRequest)";

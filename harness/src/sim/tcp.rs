@@ -121,6 +121,8 @@ pub struct Internet {
     is_scripted: bool,
     pub(super) faults: Faults,
     pub(super) cuts: BTreeSet<[usize; 2]>,
+    /// When each host's last outage ends.
+    pub(super) outages: BTreeMap<usize, Instant>,
     pub(super) wakes: Vec<(usize, Wake)>,
     pub(super) tally: StreamTally,
     addresses: Vec<IpAddr>,
@@ -132,7 +134,7 @@ pub struct Internet {
 
 impl Internet {
     pub(super) fn new(now: Instant, addresses: Vec<IpAddr>, rng: SimRng) -> Self {
-        let (cuts, wakes, tally, ports, sockets) = Default::default();
+        let (cuts, outages, wakes, tally, ports, sockets) = Default::default();
         Self {
             now,
             intercepted: None,
@@ -140,6 +142,7 @@ impl Internet {
             is_scripted: false,
             faults: Faults::NONE,
             cuts,
+            outages,
             wakes,
             tally,
             addresses,
@@ -269,7 +272,7 @@ impl Internet {
         if self.rng.random_bool(duplication / 20.0) {
             self.tally.resets += 1;
             return self.end(id, Ended::Reset, LATENCY);
-        } else if self.cuts.contains(&[host, other]) || self.cuts.contains(&[other, host]) {
+        } else if self.is_cut(host, other) || self.is_cut(other, host) {
             let has_given_up =
                 now.since(*self.socket(id).blocked_since.get_or_insert(now)) >= KEEPALIVE;
             return match has_given_up {
@@ -291,6 +294,11 @@ impl Internet {
             State::Scripted => {}
             State::Orphaned | State::Broken => self.end(id, Ended::Reset, LATENCY),
         }
+    }
+
+    fn is_cut(&self, from: usize, to: usize) -> bool {
+        self.cuts.contains(&[from, to])
+            || self.outages.get(&from).is_some_and(|&end| self.now < end)
     }
 
     fn dial(&mut self, id: SocketId) {

@@ -75,7 +75,6 @@ impl<S: Storage> Budget<S> {
         self.lines != 0
     }
 
-    #[cfg(feature = "inspect")]
     pub(super) const fn is_unused(&self) -> bool {
         self.used == 0 && !self.is_contended()
     }

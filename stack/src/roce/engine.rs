@@ -69,6 +69,12 @@ impl<S: Storage, R: Rng> Engine<S, R> {
         &self.transports.counters
     }
 
+    /// Whether no queue pair holds any of the link's budget, or waits for it. The soak checks this.
+    #[doc(hidden)]
+    pub const fn is_budget_unused(&self) -> bool {
+        self.transports.budget.is_unused()
+    }
+
     #[inline]
     pub(crate) fn ingest(
         &mut self,

@@ -56,8 +56,3 @@ pub fn is_cm_empty<S: Storage, R>(nic: &Nic<Engine<S, R>>) -> bool {
 pub const fn rng<S: Storage, R>(nic: &mut Nic<Engine<S, R>>) -> &mut R {
     &mut nic.0.rng
 }
-
-/// Whether no queue pair holds any of the budget, or waits for it.
-pub fn is_budget_unused<S: Storage, R>(nic: &Nic<Engine<S, R>>) -> bool {
-    nic.0.transports.budget.is_unused()
-}

@@ -111,7 +111,9 @@ impl Node {
         let mut config = Config::new(*endpoint(world.plan.addresses[host]).ip(), incarnation);
         config.extensions = !world.choices.one_in(3);
         config.dial = world.plan.dial;
-        config.timeout = Duration::from_secs(world.choices.pick(&[2, 50]));
+        if !world.plan.has_defaults && !world.choices.one_in(4) {
+            config.timeout = Duration::from_secs(2);
+        }
         let keep_alive = if world.plan.is_hostile { 4 } else { world.choices.pick(&[60, 100]) };
         config.keep_alive = Duration::from_secs(keep_alive);
         let mut capacity = Capacity::default();
@@ -451,6 +453,14 @@ impl<F: Fabric> Recovers<F> for LnetApps {
     fn is_quiet(&self) -> bool {
         let mut peers = self.nodes.iter().flat_map(|node| node.peers.values());
         peers.all(|token| matches!(token, Token::Nothing | Token::Up(_))) && self.has_all_buffers()
+    }
+
+    fn connections(&self, world: &mut World<F>, host: usize, peer: usize) -> usize {
+        self.nodes[host].is_up(world.plan.addresses[peer]).into()
+    }
+
+    fn add_work(&mut self, world: &mut World<F>, host: usize, peer: usize) {
+        self.launch(world, host, peer);
     }
 
     fn prove(&mut self, world: &mut World<F>) {

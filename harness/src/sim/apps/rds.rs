@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use keyway::rds::{
-    Capacity, Config, Datagram, Drain, Event, Message, Rds, Reason, Region, Socket, Tables, Uses,
-    Version, queue_len,
+    Capacity, Config, Datagram, Drain, Event, Message, Peer, Rds, Reason, Region, Socket, Tables,
+    Uses, Version, queue_len,
 };
 use keyway::{Access, Error, Instant, Refused};
 use keyway_platform::Heap;
@@ -29,6 +29,8 @@ struct Endpoint {
     other: Option<Socket>,
     incarnation: u32,
     is_reading: bool,
+    /// Its connections that are up.
+    up: Vec<Peer>,
     /// How many of its connections have ended.
     downs: usize,
 }
@@ -107,7 +109,15 @@ impl RdsApps {
         let mut rds = rds.expect("a new NIC has room");
         let queue = world.audit.sink(queue_len(world.choices.pick(&[1, 3]), LONGEST), false);
         let socket = rds.bind(PORT, queue).expect("the port is free");
-        Endpoint { rds, socket, other: None, incarnation, is_reading: true, downs: 0 }
+        Endpoint {
+            rds,
+            socket,
+            other: None,
+            incarnation,
+            is_reading: true,
+            up: Vec::new(),
+            downs: 0,
+        }
     }
 
     fn incarnation(&self, host: usize) -> Incarnation {
@@ -313,11 +323,18 @@ impl RdsApps {
                 self.reclaim(world, message.tag as usize);
             }
             Event::Down(_, reason @ (Reason::Checksum | Reason::Fragment)) => panic!("{reason}"),
-            Event::Down(..) => self.endpoints[host].downs += 1,
+            Event::Down(peer, _) => {
+                self.endpoints[host].downs += 1;
+                self.endpoints[host].up.retain(|&it| it != peer);
+            }
             Event::MaybeLost(_) if !world.plan.hides_rds_acks => {
                 panic!("a sender that probes left its receiver in doubt")
             }
-            Event::Up(..) => world.counts[Count::Connections] += 1,
+            Event::Up(peer, _) => {
+                world.counts[Count::Connections] += 1;
+                self.endpoints[host].up.retain(|&it| it != peer);
+                self.endpoints[host].up.push(peer);
+            }
             _ => {}
         }
     }
@@ -406,6 +423,17 @@ impl<F: Fabric> Recovers<F> for RdsApps {
     fn is_quiet(&self) -> bool {
         let is_out = |it: &Sent| it.result.is_none() && it.from == self.incarnation(it.from.0);
         !self.sent.iter().any(is_out)
+    }
+
+    fn connections(&self, world: &mut World<F>, host: usize, peer: usize) -> usize {
+        self.endpoints[host].up.iter().filter(|it| it.address == world.plan.addresses[peer]).count()
+    }
+
+    fn add_work(&mut self, world: &mut World<F>, host: usize, peer: usize) {
+        // A new connection would take the row of an idle one.
+        if !self.is_cramped || self.connections(world, host, peer) > 0 {
+            self.send(world, host, peer);
+        }
     }
 
     fn prove(&mut self, world: &mut World<F>) {

@@ -437,6 +437,12 @@ impl Recovers<Packets> for UnreliableApps {
             })
     }
 
+    fn connections(&self, world: &mut World<Packets>, host: usize, peer: usize) -> usize {
+        let (address, nic) = (world.plan.addresses[peer], world.fabric.nic(host));
+        let terms = self.stations[host].up.iter().map(|conn| nic.terms(conn));
+        terms.filter(|terms| terms.expect("it is this NIC's").peer.ip() == address).count()
+    }
+
     fn prove(&mut self, world: &mut World<Packets>) {
         self.stations.iter_mut().for_each(|station| station.hang_up(world));
         world.rest(self);

@@ -167,9 +167,13 @@ impl<B: Buffer> Network<B> {
         }
     }
 
-    /// Makes all that is sent to the [address](Host::address) of `host` pass through `bottleneck`.
-    pub fn limit(&mut self, host: HostId, bottleneck: Bottleneck) {
-        self.wires.queues.insert(self.hosts[host.0].host.address(), Queue::new(bottleneck));
+    /// Makes all that is sent to each address of `host` pass through `bottleneck`, or through none.
+    pub fn limit(&mut self, host: HostId, bottleneck: impl Into<Option<Bottleneck>>) {
+        let bottleneck = bottleneck.into();
+        for (&address, _) in self.routes.iter().filter(|&(_, &owner)| owner == host) {
+            self.wires.queues.remove(&address);
+            self.wires.queues.extend(bottleneck.map(|it| (address, Queue::new(it))));
+        }
     }
 
     /// Pulls the cable of `host` for so long. All that it sends meanwhile is lost, and so is all that

@@ -1,4 +1,4 @@
-//! Seeded runs of every protocol through faults, partitions, restarts and full tables.
+//! Seeded runs of every protocol through faults, partitions, outages, restarts and full tables.
 //!
 //! A seed picks a [`Scenario`], its hosts and their settings. The run is a storm of random actions
 //! and faults; then the network heals, new work must succeed, and everything is shut down. It checks:
@@ -9,6 +9,8 @@
 //! | each buffer comes back once | after each step, and when its queue pair or endpoint ends |
 //! | no byte outside a grant is touched | after each step; a buffer that is lent, when it comes back |
 //! | all work ends, and new work succeeds | once the network has healed |
+//! | no queue pair holds any of the link's budget, or waits for it | whenever the hosts rest |
+//! | with the defaults, an outage of 10 s ends no connection, and a dead peer is reported in a minute | in the calm |
 //! | every table can be filled again | at the end |
 //!
 //! ```
@@ -20,6 +22,7 @@
 //! ```
 
 mod storm;
+mod trials;
 
 use std::fmt;
 use std::panic::catch_unwind;
@@ -69,9 +72,10 @@ impl Scenario {
     pub fn exercises(self) -> Vec<Count> {
         use Count::*;
         let always = [Steps, Messages, Connections, Errors, Refusals, Restarts, Partitions];
+        let outages = [Outages, Vanishings, Outlasted, FoundDead];
         let faults: &[_] = match self {
             Self::Iwarp | Self::RdsIwarp | Self::LnetIwarp => &[Splits, Stalls, Resets],
-            _ => &[Lost, Duplicated, Reordered, PsnWraps],
+            _ => &[Lost, Duplicated, Reordered, Overflowed, PsnWraps, IdleBudgets],
         };
         let own: &[_] = match self {
             Self::Rc | Self::Ethernet => &[Trespasses, Windows, SharedReceives],
@@ -85,7 +89,7 @@ impl Scenario {
             Self::RdsIwarp => &[Trespasses, Resent, Congested],
             Self::LnetRoce | Self::LnetIwarp => &[],
         };
-        [&always, &[Corrupted][..], faults, &[ClockWraps], own].concat()
+        [&always, &outages[..], &[Corrupted], faults, &[ClockWraps], own].concat()
     }
 
     fn play(self, seed: u64) -> Counts {

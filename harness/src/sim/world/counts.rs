@@ -25,6 +25,16 @@ pub enum Count {
     Restarts,
     /// Links cut, in one direction or both.
     Partitions,
+    /// Cables pulled for a time, in the storm.
+    Outages,
+    /// Hosts that vanished for the rest of the storm.
+    Vanishings,
+    /// Connections that outlasted an outage in the calm.
+    Outlasted,
+    /// Connections that were reported in time when their peer vanished, at either end.
+    FoundDead,
+    /// Times that an engine at rest was found to have its whole budget.
+    IdleBudgets,
     /// Packets or pieces of a stream that were damaged.
     Corrupted,
     /// Runs whose clock passed 2³² ns, µs or ms, or 2⁶³ ns, in the storm.
@@ -35,6 +45,8 @@ pub enum Count {
     Duplicated,
     /// Packets held up, so that others could overtake them.
     Reordered,
+    /// Packets that found a receive ring full.
+    Overflowed,
     /// Queue pairs whose PSNs wrapped.
     PsnWraps,
     /// Places at which a stream's bytes were split.

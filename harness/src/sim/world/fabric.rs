@@ -1,11 +1,16 @@
 //! What carries a workload.
 
+use std::time::Duration;
+
 use keyway::{Instant, Nic};
 
 use super::counts::Counts;
 use crate::sim::audit::Audited;
 use crate::sim::model::AuditedBackend;
-use crate::sim::network::{Faults, SimNic};
+use crate::sim::network::{Bottleneck, Faults, SimNic};
+
+/// An [outage](Fabric::outage) that outlasts any run.
+pub const FOR_EVER: Duration = Duration::from_secs(1 << 30);
 
 /// Hosts with NICs of one kind, and a network between them that can be made to misbehave.
 pub trait Fabric {
@@ -35,6 +40,12 @@ pub trait Fabric {
 
     /// Ends every cut.
     fn heal(&mut self);
+
+    /// Pulls a host's cable for so long, in place of any earlier outage.
+    fn outage(&mut self, host: usize, length: Duration);
+
+    /// Sets what the packets for a host must pass through. Streams have their windows instead.
+    fn limit(&mut self, _host: usize, _: Option<Bottleneck>) {}
 
     /// Gives a host a new engine that remembers nothing.
     fn restart(&mut self, host: usize);

@@ -12,7 +12,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 pub use counts::{Count, Counts};
-pub use fabric::Fabric;
+pub use fabric::{FOR_EVER, Fabric};
 use keyway::{Error, Instant, Pd};
 pub use packets::{Extra, Packets, enable_any_tid};
 pub use plan::{Plan, address};
@@ -22,6 +22,7 @@ pub use tables::OtherUser;
 use super::audit::{Audit, check_invariants};
 use super::choices::Choices;
 use super::model::Caller;
+use super::network::SimNic;
 
 /// Longer than any timer by which a host finds that its peer has gone.
 const LONGEST_TIMER: Duration = Duration::from_secs(120);
@@ -63,6 +64,12 @@ pub trait Recovers<F: Fabric>: Workload<F> {
 
     /// In the calm, makes new work and waits for it to succeed.
     fn prove(&mut self, world: &mut World<F>);
+
+    /// How many connections with `peer` the application on `host` takes to be up.
+    fn connections(&self, world: &mut World<F>, host: usize, peer: usize) -> usize;
+
+    /// Starts work on them that succeeds unless they end, if its transport has such work.
+    fn add_work(&mut self, _: &mut World<F>, _host: usize, _peer: usize) {}
 }
 
 /// The hosts and their network.
@@ -163,6 +170,7 @@ impl<F: Fabric> World<F> {
     pub fn shut_down<W: Workload<F>>(&mut self, workload: W) {
         workload.stop(self);
         self.drive("the network to fall idle", |world| world.fabric.is_idle().then_some(()));
+        self.check_budgets();
         self.fabric.finish(&mut self.counts);
         for (host, peer) in self.ring() {
             let addresses = [host, peer].map(|host| self.plan.addresses[host]);
@@ -196,9 +204,29 @@ impl<F: Fabric> World<F> {
         false
     }
 
+    /// Lets `time` pass, in however many steps.
+    pub(crate) fn wait_out<W: Workload<F>>(&mut self, workload: &mut W, time: Duration) {
+        assert!(self.pass(workload, time, ENDLESS), "no progress: the hosts never rest");
+    }
+
     /// Waits out every timer that may be running.
     pub(crate) fn rest<W: Workload<F>>(&mut self, workload: &mut W) {
-        assert!(self.pass(workload, LONGEST_TIMER, ENDLESS), "no progress: the hosts never rest");
+        self.wait_out(workload, LONGEST_TIMER);
+        // A protocol's own keep-alive may be in flight just then.
+        if self.host_with_budget_in_use().is_some() {
+            self.wait_out(workload, Duration::from_millis(10));
+        }
+        self.check_budgets();
+    }
+
+    fn host_with_budget_in_use(&mut self) -> Option<usize> {
+        let is_in_use = |nic: &mut SimNic<_>| !nic.backend().is_budget_unused();
+        self.hosts().find(|&host| self.fabric.roce(host).is_some_and(is_in_use))
+    }
+
+    fn check_budgets(&mut self) {
+        assert_eq!(self.host_with_budget_in_use(), None, "a host at rest has budget in use");
+        self.counts[Count::IdleBudgets] += self.hosts().len() as u64;
     }
 
     pub(crate) fn until<W: Workload<F>>(

@@ -19,7 +19,7 @@ use super::fabric::Fabric;
 use super::plan::{Plan, address};
 use crate::sim::audit::Audited;
 use crate::sim::choices::Choices;
-use crate::sim::network::{Faults, Frame, HostId, Network, SimEngine, SimNic, Verdict};
+use crate::sim::network::{Bottleneck, Faults, Frame, HostId, Network, SimEngine, SimNic, Verdict};
 
 /// What the engines have besides plain RoCE.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -67,6 +67,7 @@ impl Packets {
     pub fn new(plan: &Plan, choices: &mut Choices, extra: Extra) -> Self {
         let mut net = Network::seeded(choices.seed());
         net.jump_to(plan.start);
+        net.keeps_alive = plan.keeps_alive;
         net.link.polling_interval = Duration::from_micros(choices.pick(&[0, 0, 3, 40]));
         if plan.has_psns_near_wrap {
             net.start_near_wrap();
@@ -172,6 +173,14 @@ impl Fabric for Packets {
         self.net.heal();
     }
 
+    fn outage(&mut self, host: usize, length: Duration) {
+        self.net.outage(HostId(host), length);
+    }
+
+    fn limit(&mut self, host: usize, bottleneck: Option<Bottleneck>) {
+        self.net.limit(HostId(host), bottleneck);
+    }
+
     fn restart(&mut self, host: usize) {
         self.add_counters(host);
         self.net.restart(HostId(host));
@@ -198,6 +207,7 @@ impl Fabric for Packets {
         counts[Count::Lost] += tally.lost;
         counts[Count::Duplicated] += tally.duplicated;
         counts[Count::Reordered] += tally.reordered;
+        counts[Count::Overflowed] += tally.overflowed;
         counts[Count::Corrupted] += tally.corrupted;
     }
 }

@@ -37,6 +37,10 @@ pub struct Plan {
     pub faults: Faults,
     /// The terms of every connection.
     pub dial: Dial<'static>,
+    /// Whether every timeout and count of retries is the default, so that RC adapts to the path.
+    pub has_defaults: bool,
+    /// Whether RoCE engines probe idle peers, as they do by default.
+    pub keeps_alive: bool,
     /// The time at the start.
     pub start: Instant,
     /// A time soon after that, at which a narrower clock would wrap.
@@ -73,12 +77,15 @@ impl Plan {
         };
 
         let mut dial = Dial::DEFAULT;
-        dial.retries = choices.pick(&[1, 3, 7]);
-        dial.cm_retries = choices.pick(&[2, 15]);
+        let has_defaults = !choices.flip();
+        if !has_defaults {
+            dial.retries = choices.pick(&[1, 3, 7]);
+            dial.cm_retries = choices.pick(&[2, 15]);
+        }
         // Revision 1 of MPA has no way to agree on these.
         dial.offer.depths = Depths::both(capacity.responder_resources as u16);
         dial.offer.rnr_delay = RnrDelay(Duration::from_micros(choices.pick(&[10, 640, 80_000])));
-        if choices.one_in(3) {
+        if !has_defaults && choices.flip() {
             // Timers this short run out while packets are only held up.
             dial.packet_lifetime = Duration::from_millis(1);
             dial.response_timeout = Duration::from_millis(4);
@@ -97,6 +104,8 @@ impl Plan {
             access: Access::ALL,
             faults,
             dial,
+            has_defaults,
+            keeps_alive: has_defaults || choices.flip(),
             start: Instant::from_nanos(if choices.one_in(4) { 0 } else { wrap - lead }),
             wrap: Instant::from_nanos(wrap),
             has_psns_near_wrap: choices.flip(),

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
+use std::time::Duration;
 
 use keyway::iwarp::{Capacity, Config, Engine, Revision, RtrKinds, Tables};
 use keyway::{Instant, Nic};
@@ -125,6 +126,11 @@ impl Fabric for Streams {
 
     fn heal(&mut self) {
         self.internet.borrow_mut().cuts.clear();
+    }
+
+    fn outage(&mut self, host: usize, length: Duration) {
+        let end = self.now() + length;
+        self.internet.borrow_mut().outages.insert(host, end);
     }
 
     fn restart(&mut self, host: usize) {

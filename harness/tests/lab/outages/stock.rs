@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use keyway::state::{Init, Pending, Rts, Up};
 use keyway::{
-    Access, Conn, Cq, Dial, Done, Grant, Mtu, Offer, Path, Pd, Psn, Qp, QpConfig,
-    Qpn, Rc, Remote, Requester, Responder, Rkey, Work, WorkKind,
+    Access, Conn, Cq, Dial, Done, Grant, Mtu, Offer, Path, Pd, Psn, Qp, QpConfig, Qpn, Rc, Remote,
+    Requester, Responder, Rkey, Work, WorkKind,
 };
 use keyway_platform::{EngineHost, EngineNic, Host, UdpLink};
 
@@ -169,7 +169,8 @@ impl<'lab> Bench<'lab> {
                 (stock, self.wire(qp, stream, [qpn, psn]))
             }
             Program::AtomicServer => {
-                let stock = guest.serve_on(Port::Tcp(port), &format!("ib_atomic_lat -p {port} -x 1"));
+                let stock =
+                    guest.serve_on(Port::Tcp(port), &format!("ib_atomic_lat -p {port} -x 1"));
                 let mut stream = TcpStream::connect((theirs, port)).unwrap();
                 // Its version, page size, cache line and MTU; then the keys, four times over.
                 let version = b"6.06\0\0\0\0\0\0\0\0\0\0\0\0";
@@ -288,7 +289,8 @@ impl<'lab> Bench<'lab> {
             }
             Program::AtomicServer => {
                 self.request(peer);
-                let originals = [first, self.done(peer, false)].map(|it| it.result.unwrap().original);
+                let originals =
+                    [first, self.done(peer, false)].map(|it| it.result.unwrap().original);
                 assert_eq!(originals[0].map(|it| it.wrapping_add(1)), originals[1]);
             }
         }

@@ -164,7 +164,10 @@ impl<F: Fabric> Recovers<F> for RcApps {
     }
 
     fn prove(&mut self, world: &mut World<F>) {
-        // Nothing tells an idle side that its peer has gone.
+        // Only the keepalive tells an idle side that its peer has gone, and only if it ever spoke.
+        let is_orphan = |&it: &usize| !self.sides[it].token.is_manual() && !self.is_whole(it);
+        let is_told = !world.plan.keeps_alive || !self.live.iter().any(is_orphan);
+        assert!(is_told, "a connection has outlived its other end");
         world.is_calm = false;
         self.close_all(world, |all, number| {
             let has_withdrawn = |number: usize| all.sides[number].end.has_withdrawn;
@@ -190,5 +193,15 @@ impl<F: Fabric> Recovers<F> for RcApps {
         }
         world.until(self, "work on new connections", <Self as Recovers<F>>::is_quiet);
         assert_eq!(self.live.len(), 2 * self.apps.len(), "a new connection was refused");
+    }
+
+    fn connections(&self, _: &mut World<F>, host: usize, peer: usize) -> usize {
+        self.sides_between(host, peer).count()
+    }
+
+    fn add_work(&mut self, _: &mut World<F>, host: usize, peer: usize) {
+        for number in Vec::from_iter(self.sides_between(host, peer)) {
+            self.sides[number].end.to_post += 4;
+        }
     }
 }

@@ -84,6 +84,15 @@ impl RcApps {
         is_up(number) && self.partner(number).is_some_and(is_up)
     }
 
+    /// The sides on `host` that can send, and whose other sides are or were on `peer`.
+    pub(super) fn sides_between(&self, host: usize, peer: usize) -> impl Iterator<Item = usize> {
+        self.live.iter().copied().filter(move |&number| {
+            let side = &self.sides[number];
+            let hosts = side.peer.map(|other| [side.host, self.sides[other].host]);
+            side.token.ready().is_some() && hosts == Some([host, peer])
+        })
+    }
+
     pub(super) fn side_of(&self, host: usize, qp: QpId) -> usize {
         let is_it =
             |&number: &usize| (self.sides[number].host, self.sides[number].qp) == (host, qp);
