@@ -287,6 +287,10 @@ impl<H: Host> Service<'_, H> {
     }
 
     fn answer_commit(&mut self, Sync { request, thread }: Sync) -> Result<()> {
+        // It has been waiting for us, and closing it now could lose the answer.
+        if let Some(client) = self.clients.get_mut(&request.peer()) {
+            client.last_active = Some(Instant::now());
+        }
         if let Err(errno) = thread.join().unwrap_or(Err(Errno::IO)) {
             self.node.lnet.refuse(request, errno);
             return Ok(());

@@ -2,6 +2,8 @@
 
 use std::fs;
 use std::net::{Ipv4Addr, SocketAddrV4};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use keyway_platform::{EngineHost, Host, IwarpHost, UdpLink};
 
@@ -111,26 +113,42 @@ fn a_block_that_is_never_written_does_not_store_another_clients_bytes() {
     assert!(fs::read(site.entry("2")).unwrap() == vec![0; MIB]);
 }
 
-/// Nothing runs these clients once they have connected, and their TCP goes on acknowledging.
+/// A client that nothing runs once it has connected. Its TCP goes on acknowledging.
+fn stopped_client(site: &Site, number: u8, opens_file: bool) -> (Hosted<IwarpHost>, Link) {
+    let address = Ipv4Addr::new(127, 0, 1, number);
+    let mut lustre = Hosted::new(IwarpHost::new(address.into()).unwrap(), address, || ());
+    let link = lustre.dial(SocketAddrV4::new(site.hosts[0], PORT), false);
+    if opens_file {
+        lustre.send(&link, PUT_REQ, &[&put(&link, [BLOCKS, 0], MIB, 2 * MIB), &[1; 8]]);
+        assert_eq!(lustre.receive(&link).unwrap()[6], PUT_ACK);
+    }
+    (lustre, link)
+}
+
 #[test]
 fn stopped_clients_on_iwarp_make_way_and_those_with_no_file_open_go_first() {
     let site = Site::new("--backend iwarp");
     let server = site.serve();
-    let connect = |number: u8| {
-        let address = Ipv4Addr::new(127, 0, 1, number);
-        let mut lustre = Hosted::new(IwarpHost::new(address.into()).unwrap(), address, || ());
-        let link = lustre.dial(SocketAddrV4::new(site.hosts[0], PORT), false);
-        if number != 9 {
-            lustre.send(&link, PUT_REQ, &[&put(&link, [BLOCKS, 0], MIB, 2 * MIB), &[1; 8]]);
-            assert_eq!(lustre.receive(&link).unwrap()[6], PUT_ACK);
-        }
-        (lustre, link)
-    };
-    let _stopped: Vec<_> = (1..=17).map(connect).collect();
+    let _stopped: Vec<_> = (1..=17).map(|it| stopped_client(&site, it, it != 9)).collect();
     let _server = server.after("127.0.1.9@o2ib: closing it");
     fs::write(site.path("out"), "served").unwrap();
     site.transfer("put", 1, "out").succeeds();
     assert_eq!(text(site.entry("1")), "served");
+}
+
+#[test]
+fn a_client_is_not_idle_while_it_waits_for_its_commit() {
+    let site = Site::new("--backend iwarp");
+    let server = site.serve();
+    let ((mut waiting, link), started) = (stopped_client(&site, 1, false), Instant::now());
+    // The commit waits 15 s for its block, as it might for a disk. The ping shows that it has come.
+    waiting.send(&link, IMMEDIATE, &[&put(&link, [FILES, 0], 0, MIB)]);
+    waiting.send(&link, IMMEDIATE, &[&header(link.ends, [2, 0], &[1; 16], &[(1 << 63, 8)])]);
+    waiting.receive(&link).unwrap();
+    thread::sleep(Duration::from_secs(2));
+    let _others: Vec<_> = (2..=17).map(|it| stopped_client(&site, it, true)).collect();
+    server.after("closing it");
+    assert!(started.elapsed() >= Duration::from_secs(17), "it had no time to take the answer");
 }
 
 #[test]
