@@ -1,7 +1,8 @@
 //! What the network says about packets that it could not deliver.
 //!
-//! Anyone can send an ICMP error, so one counts only if it quotes what nobody off the path can know:
-//! the peer's address and QPN, and a PSN that is outstanding. RFC 5927 asks the same of TCP.
+//! Anyone can send an ICMP error, so one counts only if it quotes the peer's address and QPN, and the
+//! oldest PSN that is outstanding. Linux's QPNs are easy to guess, and a whole window of PSNs would
+//! be too (RFC 5927). A packet that cannot get through becomes the oldest, and is then resent.
 //! UC and UD have no PSN outstanding, so errors about their packets never count.
 
 use core::net::IpAddr;
@@ -78,7 +79,7 @@ impl<S: Storage, R: Rng> Engine<S, R> {
             None if rc.requester.timeout.adapts => Failure::RetryExceeded,
             _ => return None,
         };
-        if rc.requester.awaits(psn) {
+        if rc.requester.awaits_first(psn) {
             cx.queues.fail_oldest(failure);
         } else if mtu.is_some() && rc.responder.has_answered(psn, cx.replies) {
             cx.queues.fail(failure);

@@ -1,6 +1,7 @@
 //! Paths with a smaller hop, and the ICMP errors that tell of it or of a peer that is gone.
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use etherparse::{PacketBuilder, SlicedPacket, TransportSlice};
 use keyway::ethernet::{Received, Subnet};
@@ -253,6 +254,45 @@ fn an_error_counts_only_if_it_quotes_an_outstanding_packet() {
         let Station { nic, cq, .. } = &mut route.switch.stations[0];
         assert_eq!(nic.poll(cq).unwrap().result, Err(failure));
     }
+}
+
+#[test]
+fn a_full_window_gives_a_forged_error_no_more_psns_to_hit() {
+    for (kind, failure) in
+        [(NO_PORT, Failure::RetryExceeded), (TOO_BIG, Failure::PathMtu(Mtu::B512))]
+    {
+        let mut route = Route::new(FAMILIES[0], false);
+        let ([client, _server], _) = route.connect();
+        let (now, station) = (route.switch.now, &mut route.switch.stations[0]);
+        station.nic.post(client.qp(), Work::send(vec![0; 8192])).unwrap();
+        let frames = station.transmit(now);
+        assert_eq!(frames.len(), 8);
+        for frame in &frames[1..] {
+            route.switch.deliver(error_about(frame, kind, 700, 128));
+        }
+        assert_eq!(route.failure(0), None);
+        route.switch.deliver(error_about(&frames[0], kind, 700, 128));
+        assert_eq!(route.failure(0), Some(failure));
+    }
+}
+
+#[test]
+fn an_error_that_overtakes_an_acknowledgement_counts_when_its_packet_is_resent() {
+    let mut route = Route::new(FAMILIES[0], false);
+    let ([client, server], _) = route.connect();
+    route.mtu = 700;
+    let [near, far] = &mut route.switch.stations[..] else { unreachable!() };
+    for len in [8, 1024] {
+        far.nic.post(server.qp(), Work::recv(vec![0; len])).unwrap();
+        near.nic.post(client.qp(), Work::send(vec![0; len])).unwrap();
+    }
+    for _ in 0..3 {
+        route.settle();
+        route.switch.now = route.switch.now + Duration::from_millis(500);
+    }
+    assert_eq!(route.failure(0), Some(Failure::PathMtu(Mtu::B512)));
+    let Station { nic, cq, .. } = &mut route.switch.stations[0];
+    assert!(nic.poll(cq).unwrap().result.is_ok());
 }
 
 #[test]

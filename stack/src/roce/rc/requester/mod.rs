@@ -141,11 +141,11 @@ impl Requester {
         (self.unacked, self.frontier)
     }
 
-    /// Whether `psn` is outstanding, or is that of a probe that is.
-    pub(in crate::roce) fn awaits(&self, psn: Psn) -> bool {
+    /// Whether `psn` is the oldest that is outstanding, or is that of a probe that is.
+    pub(in crate::roce) fn awaits_first(&self, psn: Psn) -> bool {
         let is_probing = matches!(self.keepalive, Keepalive::Silent(2..));
-        let first = self.unacked.minus(is_probing.into());
-        psn.since(first) < self.frontier.since(first)
+        (psn == self.unacked && psn != self.frontier)
+            || (is_probing && psn == self.unacked.minus(1))
     }
 
     pub(in crate::roce) fn recovery(&self) -> Recovery {
