@@ -46,6 +46,10 @@ fn a_numbered_reason_gives_its_words_and_its_number() {
     assert_eq!(errno(28), "its storage is full (error 28)");
     assert_eq!(errno(1), "it failed (error 1)");
     assert_eq!(keyway::RejectReason(8).to_string(), "nothing listens on that port (reason 8)");
+    // Linux sends this too when the port's listener is bound to another of its addresses.
+    assert!(
+        keyway::RejectReason(28).to_string().ends_with("listens on another address (reason 28)")
+    );
     assert_eq!(lnet::RejectReason(99).to_string(), "of a reason unknown here (LNet reason 99)");
     assert_eq!(iwarp::Cause(0x2002).to_string(), "a bad CRC (Terminate 2/0/2)");
 }

@@ -96,7 +96,7 @@ crate::wire::reasons! {
     INVALID_ALTERNATE_PATH = 18: "the peer cannot use the alternate path",
     INVALID_MTU = 26: "the path MTU is more than the peer's link carries",
     TOO_FEW_RESPONDER_RESOURCES = 27: "the peer cannot serve that many READs at once",
-    APPLICATION = 28: "the peer's application refused",
+    APPLICATION = 28: "the peer's application refused, or listens on another address",
     INVALID_VERSION = 31: "the peer speaks another version of the CM",
 }
 
