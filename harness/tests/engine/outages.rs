@@ -157,6 +157,19 @@ fn an_application_s_own_retries_or_timeout_hold_to_the_letter() {
 }
 
 #[test]
+fn a_listener_adapts_to_each_ack_timeout_that_linux_asks_for_by_default() {
+    // The REQ's code is 17 from rxe, 18 from mlx5, and 19 from an older kernel. 67 ms is code 14.
+    for (lifetime, code) in [(50, 16), (100, 14), (200, 14), (400, 14), (900, 20)] {
+        let mut fleet = Fleet::pair(1);
+        fleet.dial.packet_lifetime = Duration::from_millis(lifetime);
+        fleet.dial.retries = 7;
+        fleet.connect(SERVER, Access::ALL);
+        let recovery = fleet.net[SERVER].terms(&fleet.flows[0].ends[1]).unwrap().recovery.unwrap();
+        assert_eq!(recovery.ack_timeout, Some(Duration::from_nanos(4096 << code)), "{lifetime} ms");
+    }
+}
+
+#[test]
 fn queue_pairs_that_time_out_together_do_not_resend_together() {
     let mut fleet = Fleet::pair(1);
     (0..8).for_each(|_| fleet.connect(SERVER, Access::ALL));

@@ -100,7 +100,8 @@ pub(super) fn ack_timeout(packet_lifetime: TimeoutCode, ack_delay: TimeoutCode) 
 }
 
 /// Whether a REQ's ACK timeout and retries are only what its sender's stack asks by default: ours, or
-/// Linux's 0.54 s or 2.1 s (by `CMA_IBOE_PACKET_LIFETIME`, once 18 and now 16) with most programs'.
+/// Linux's 0.54 s to 2.1 s with most programs'. `CMA_IBOE_PACKET_LIFETIME` was 18 and is now 16, to
+/// which `cm_ack_timeout` adds one, or two for a device with mlx5's ACK delay of 16.
 pub(super) const fn is_default_recovery(ack_timeout: u8, retries: u8) -> bool {
-    matches!((ack_timeout, retries), (18, 6) | (17 | 19, 7))
+    matches!((ack_timeout, retries), (18, 6) | (17..=19, 7))
 }
