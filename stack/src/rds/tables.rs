@@ -71,7 +71,7 @@ impl<S: Allocate> Tables<S> {
             connections: allocate::<S, _>(connections),
             maps: allocate::<S, _>(connections),
             sockets: allocate::<S, _>(sockets),
-            messages: allocate::<S, _>(messages.saturating_mul(2)),
+            messages: allocate::<S, _>(messages.saturating_mul(2).min(Ix::MAX_ROWS.into())),
             regions: allocate::<S, _>(regions),
             remembered: allocate::<S, _>(remembered_peers),
             overflow: allocate::<S, _>(capacity.overflow_pages),

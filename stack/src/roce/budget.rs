@@ -75,8 +75,8 @@ impl<S: Storage> Budget<S> {
         self.lines != 0
     }
 
-    pub(super) const fn is_unused(&self) -> bool {
-        self.used == 0 && !self.is_contended()
+    pub(super) fn is_unused(&self) -> bool {
+        self.used == 0 && !self.is_contended() && self.lanes.iter().all(|lane| lane.used == 0)
     }
 
     #[inline]

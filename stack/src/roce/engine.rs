@@ -71,7 +71,7 @@ impl<S: Storage, R: Rng> Engine<S, R> {
 
     /// Whether no queue pair holds any of the link's budget, or waits for it. The soak checks this.
     #[doc(hidden)]
-    pub const fn is_budget_unused(&self) -> bool {
+    pub fn is_budget_unused(&self) -> bool {
         self.transports.budget.is_unused()
     }
 

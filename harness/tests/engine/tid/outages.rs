@@ -354,3 +354,19 @@ fn mixed_work_arrives_once_and_in_order_through_outages() {
         traffic.finish();
     }
 }
+
+/// A plain WRITE takes a share of the link's budget for a whole burst, and a TID WRITE follows it.
+#[test]
+fn a_queue_pair_holds_none_of_the_link_s_budget_while_tid_rdma_has_its_send_queue() {
+    let mut star = star(1, 1, |settings, _| settings.threshold = 4096);
+    let [short, long] = [8, LEN].map(|len| star.start(0, Verb::Write, len));
+    let sender = star.spokes[0].node.host;
+    star.net.run_for(Duration::from_micros(1));
+    assert!(!star.net[sender].backend().is_budget_unused());
+    star.finish(short).unwrap();
+    while star.hub.counters(&star.net).tid_segments != 21 {
+        assert!(star.net[sender].backend().is_budget_unused());
+        star.net.advance(star.net.now() + seconds(1));
+    }
+    star.finish(long).unwrap();
+}
