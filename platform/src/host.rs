@@ -52,8 +52,9 @@ pub trait Host: AsFd {
     /// connections stay up however long `work` computes or blocks.
     ///
     /// Posted work goes on, and peers' READs and WRITEs are served. Completions, events and requests
-    /// wait to be polled, so poll before you next sleep. A panic in `work` is passed on. An error from [`wait`](Self::wait) is returned
-    /// once `work` has ended, so a result that must outlive one belongs in a captured variable.
+    /// wait to be polled, so poll before you next sleep. A panic in `work` is passed on. An error from
+    /// [`wait`](Self::wait) is returned once `work` has ended, so a result that must outlive one belongs
+    /// in a captured variable.
     ///
     /// ```
     /// # use keyway_platform::{EngineHost, Host, UdpLink};
