@@ -11,10 +11,10 @@ use core::net::IpAddr;
 
 use board::{Entropy, Ethernet, FRAME_LEN, RECEIVE_QUEUE};
 use defmt::{info, unwrap};
+use keyway::Mtu;
 use keyway::ethernet::{self, Interface, Received};
 use keyway::roce::{self, Engine, Tables};
 use keyway::storage::Borrowed;
-use keyway::Mtu;
 
 /// What is posted and granted.
 pub type Buffer = &'static mut [u8];
