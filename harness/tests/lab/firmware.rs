@@ -130,7 +130,9 @@ fn firmware_keeps_a_connection_through_a_flood_of_bad_frames_and_requests() {
     client.interrupt();
     let exit = client.wait();
     assert_eq!((exit.status, exit.stderr.as_str()), (130, ""));
-    board.log.wait_for_line("slot 0 closed: Peer");
+    // The kernel may free the client's memory, under a READ or a WRITE, before it sends the DREQ.
+    let end = board.log.wait_for_line("slot 0 closed");
+    assert!(end.ends_with("Peer") || end.ends_with("Failed(RemoteAccess)"), "{end}");
     for reason in ["Malformed", "UnknownOpcode", "BadIcrc", "NoListener", "NoRoom"] {
         assert!(board.count(&format!("packets dropped, {reason}:")) >= 10);
     }

@@ -1,6 +1,7 @@
 //! A REQ that names the queue pair of a connection with Linux: forged, and after a real restart.
 
 use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
 
 use keyway::roce::{DropReason, Integrity};
 use keyway::state::Up;
@@ -42,7 +43,7 @@ fn forged_req(from: IpAddr, qpn: Qpn, to: IpAddr) -> Frame {
 }
 
 impl Half {
-    /// Forges a REQ for each connection, and runs until the engine has nothing more to wait for.
+    /// Forges a REQ for each connection, and runs until the engine waits only for its keepalive.
     fn survive_forgery(&mut self, conns: &[Conn<Up>], listener: &Listener) {
         for conn in conns {
             let terms = self.host.nic().terms(conn).unwrap();
@@ -53,7 +54,11 @@ impl Half {
                 .ingest(Instant::ZERO, &req.envelope, Integrity::Check, &req.bytes)
                 .unwrap();
         }
-        self.until(|nic, _| nic.deadline().is_none().then_some(()));
+        let is_idle = (0..1200).any(|_| {
+            self.host.wait(Some(Duration::from_millis(100))).unwrap();
+            self.host.timeout() > Some(Duration::from_secs(5))
+        });
+        assert!(is_idle, "{:?}", self.host.engine().counters());
         let nic = self.host.nic();
         assert!(nic.incoming(listener).is_none());
         while let Some(event) = nic.poll_event(&self.cq) {
