@@ -113,9 +113,16 @@ impl Pair {
                 assert!(self.client.nic.post(conn.qp(), write).is_ok());
             }
         }
-        self.exchange();
-        for _ in 0..active * depth {
-            assert!(self.client.nic.poll(&self.client.cq).is_some_and(|done| done.result.is_ok()));
+        // The window and the budget may let only some go in each exchange.
+        let mut left = active * depth;
+        while left != 0 {
+            self.exchange();
+            while left != 0
+                && let Some(done) = self.client.nic.poll(&self.client.cq)
+            {
+                assert!(done.result.is_ok());
+                left -= 1;
+            }
         }
         active * depth
     }
