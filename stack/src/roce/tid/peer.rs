@@ -375,7 +375,7 @@ impl Peer {
         // A probe takes nothing from the send queue, so it may go whoever has that.
         let may_send = !self.claim_queue(&mut rc.requester, allocator.settings.threshold, cx)
             || rc.requester.owes_probe();
-        // A plain request that does not ask in its turn loses its place in the line for the budget.
+        // A plain request that is first in line for the budget must ask now, or it holds up the line.
         if may_send
             && cx.budget.is_contended()
             && cx.may_request()
